@@ -1,0 +1,34 @@
+"""Find genes whose distribution differs between groups of single cells."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sigemd_dask.errors import InputError
+from sigemd_dask.version import __version__
+
+if TYPE_CHECKING:
+    from sigemd_dask.api import plan, run
+    from sigemd_dask.ingestion import ingest
+    from sigemd_dask.planning import Plan
+    from sigemd_dask.result import Result
+
+# Imported on first use, so that `sigemd --help` does not wait for numba, dask and anndata.
+_MODULE_OF = {
+    "Plan": "planning",
+    "Result": "result",
+    "ingest": "ingestion",
+    "plan": "api",
+    "run": "api",
+}
+
+__all__ = ["InputError", "Plan", "Result", "__version__", "ingest", "plan", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
