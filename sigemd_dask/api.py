@@ -1,0 +1,170 @@
+"""`plan` and `run`: check the arguments, then delegate."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import asdict
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sigemd_dask.design import REST, label_text, make_design
+from sigemd_dask.engine.passes import Engine
+from sigemd_dask.errors import InputError, examples
+from sigemd_dask.ingestion import READER_OPTIONS, open_dataset
+from sigemd_dask.io.dataset import Dataset
+from sigemd_dask.methods import make_method
+from sigemd_dask.methods.base import Job
+from sigemd_dask.methods.options import require_choice, require_integer, require_number
+from sigemd_dask.output import Output
+from sigemd_dask.planning import Plan
+from sigemd_dask.result import Result
+from sigemd_dask.table import TableLayout
+
+
+def plan(
+    source: Any,
+    groupby: str,
+    *,
+    reference: object = REST,
+    groups: Iterable[object] | None = None,
+    exclude: Iterable[object] = (),
+    within: str | None = None,
+    sample: str | None = None,
+    batch: str | None = None,
+    layer: str | None = None,
+    scale: str | None = None,
+    obs: Any = None,
+    cells: Any = None,
+    genes: Any = None,
+    gene_symbols: str | None = None,
+    depth: str | None = None,
+    method: str = "sigemd",
+    fdr: float = 0.05,
+    correct: str = "comparison",
+    seed: int = 0,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    scratch: str | PathLike[str] | None = None,
+    block_entries: int | None = None,
+    **options: Any,
+) -> Plan:
+    """Lay out a test of every gene between groups of cells, as lazy dask collections.
+
+    Args:
+        source: a store, a file or URL that `ingest` reads, or an AnnData. It is never changed.
+        groupby: the obs column whose labels are compared.
+        reference: the label to compare each group with, or "rest" for all other cells.
+        groups: test only these labels. "rest" still means all other cells.
+        exclude: labels to leave out of every comparison.
+        within: an obs column; the comparisons are repeated inside each of its levels.
+        sample: the obs column of the replicates, such as donors. Without it, cells are the replicates.
+        batch: an obs column; only cells of the same batch are compared.
+        layer: a layer's name, or "raw" for `.raw`. By default X.
+        scale: "counts", "normalized" (linear), "log1p" or "log2". Counts and scanpy's log1p are recognised.
+        obs: a table of cells, or its file, joined by name.
+        cells: a query on obs, a mask or names.
+        genes: a mask or names. Depth still comes from all genes.
+        gene_symbols: the var column that fills `symbol`.
+        depth: the obs column of each cell's true total, for a matrix that holds only some genes.
+        method: the test to run.
+        fdr: the false discovery rate at which genes are called `significant`.
+        correct: "comparison" corrects each comparison alone, and "all" corrects them together.
+        seed: fixes every random draw.
+        out: a file to write the table to.
+        overwrite: replace `out` if it exists.
+        scratch: the folder for temporary files.
+        block_entries: the most nonzero entries in one task. The table does not depend on it.
+        **options: the method's own settings, and those of the file's reader.
+
+    Raises:
+        InputError: the data or an option cannot be used.
+    """
+    reader_options = {name: options.pop(name) for name in READER_OPTIONS & options.keys()}
+    test = make_method(method, options)
+    for name, column in (("sample", sample), ("batch", batch), ("depth", depth)):
+        if column is not None and name not in test.honours:
+            raise InputError(f"The method {method!r} cannot honour {name}. Leave it out, or choose another method.")
+    require_number("fdr", fdr, 0, 1)
+    require_choice("correct", correct, ("comparison", "all"))
+    require_integer("seed", seed, 0)
+    if block_entries is not None:
+        require_integer("block_entries", block_entries, 1)
+    output = None if out is None else Output.checked(out, overwrite, source)
+    groups, exclude = None if groups is None else _texts(groups), _texts(exclude)
+
+    dataset = open_dataset(
+        source, layer=layer, scale=scale, obs=obs, cells=cells, genes=genes, scratch=scratch, **reader_options
+    )
+    try:
+        columns = {"within": within, "batch": batch, "sample": sample}
+        design = make_design(
+            dataset.obs[groupby],
+            selected=dataset.selected_cells,
+            empty=dataset.survey.detected == 0,
+            reference=reference,
+            groups=groups,
+            exclude=exclude,
+            **{name: dataset.obs[column] for name, column in columns.items() if column is not None},
+        )
+        engine = Engine(dataset, len(design.comparisons), block_entries)
+        job = Job(dataset, design, engine, seed, None if depth is None else _true_depth(dataset, depth, design.used))
+        layout = TableLayout(test, _gene_labels(dataset, gene_symbols), fdr, correct)
+        recorded = {
+            **{"groupby": groupby, "reference": label_text(reference), "groups": groups, "exclude": exclude},
+            **columns,
+            **{"layer": dataset.layer, "gene_symbols": gene_symbols, "depth": depth, "method": method},
+            **{"fdr": fdr, "correct": correct, "seed": seed},
+            **asdict(test),  # type: ignore[call-overload]
+        }
+        return Plan(job, test.graph(job), layout, recorded, (*dataset.notes, *design.notes), output)
+    except BaseException:
+        dataset.close()
+        raise
+
+
+def run(source: Any, groupby: str, **options: Any) -> Result:
+    """Find the genes whose distribution differs between groups of cells. Takes the arguments of `plan`."""
+    planned = plan(source, groupby, **options)
+    try:
+        result = planned.compute()
+    finally:
+        planned.job.dataset.close()
+    if result.notes:
+        warnings.warn(" ".join(result.notes), stacklevel=2)
+    return result
+
+
+# Shows plan's arguments in help(run) and in a notebook's tooltip.
+run.__wrapped__ = plan  # type: ignore[attr-defined]
+
+
+def _texts(labels: object) -> list[str]:
+    several = isinstance(labels, Iterable) and not isinstance(labels, str)
+    return [label_text(label) for label in (labels if several else [labels])]  # type: ignore[attr-defined]
+
+
+def _true_depth(dataset: Dataset, column: str, used: np.ndarray) -> np.ndarray:
+    depth = pd.to_numeric(dataset.obs[column].astype(object), errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    unusable = used & ~(np.isfinite(depth) & (depth > 0))
+    if unusable.any():
+        raise InputError(
+            f"depth must name a column of positive totals, but {column!r} has none for {unusable.sum():,} cell(s), "
+            f"such as {examples(dataset.obs.names[unusable][:3])}. Fill them in, or leave them out with cells."
+        )
+    return depth
+
+
+def _gene_labels(dataset: Dataset, gene_symbols: str | None) -> pd.DataFrame:
+    var = dataset.var.iloc[dataset.selected_genes]
+    labels = {"gene": [str(name) for name in var.index]}
+    if gene_symbols is not None:
+        if gene_symbols not in var.columns:
+            known = examples(var.columns, 20) or "none"
+            raise InputError(f"gene_symbols names {gene_symbols!r}, which var lacks. Its columns are: {known}.")
+        labels["symbol"] = [
+            gene if pd.isna(symbol) else str(symbol)
+            for gene, symbol in zip(labels["gene"], var[gene_symbols], strict=True)
+        ]
+    return pd.DataFrame(labels)

@@ -1,0 +1,241 @@
+"""From the cells' labels and the user's options to integer codes and the comparisons to test."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sigemd_dask.errors import InputError, examples
+
+REST = "rest"
+FEWEST_CELLS = 2
+
+
+class Factor(NamedTuple):
+    """A column of labels: a code for each cell (-1 for none) and each code's text."""
+
+    codes: np.ndarray
+    labels: tuple[str, ...]
+
+
+class Comparison(NamedTuple):
+    """One test of every gene, in codes."""
+
+    level: int  # of `within`
+    group: int
+    reference: int  # -1 for every other group
+
+
+class Row(NamedTuple):
+    """A comparison as the table reports it. A mirrored one is its comparison with the sides exchanged."""
+
+    within: str | None
+    group: str
+    reference: str
+    comparison: int
+    mirrored: bool
+
+    def __str__(self) -> str:
+        return f"{self.group!r} against {self.reference!r}" + ("" if self.within is None else f" in {self.within!r}")
+
+
+@dataclass(frozen=True)
+class Design:
+    """Who is compared with whom. A population is the cells of one group in one level of `within`."""
+
+    group: Factor  # code -1 for every cell that is left out
+    within: Factor  # one level when the option is not given, as for batch
+    batch: Factor
+    sample: Factor | None
+    comparisons: tuple[Comparison, ...]
+    rows: tuple[Row, ...]
+    skipped: tuple[tuple[Row, str], ...]
+    notes: tuple[str, ...]
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        return self.group.codes >= 0
+
+    @cached_property
+    def population(self) -> np.ndarray:
+        """For each cell, level * groups + group, or -1 if it is left out."""
+        return np.where(self.used, self.within.codes * len(self.group.labels) + self.group.codes, -1).astype(np.int32)
+
+    @property
+    def n_populations(self) -> int:
+        return len(self.within.labels) * len(self.group.labels)
+
+    def population_sums(self, values: np.ndarray | None = None) -> np.ndarray:
+        """Sum a value of each cell, or count the cells, by population."""
+        weights = None if values is None else values[self.used]
+        return np.bincount(self.population[self.used], weights, self.n_populations)
+
+    def side_sums(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn sums by population (the first axis) into sums by comparison, for the group and the reference."""
+        sums = sums.reshape(len(self.within.labels), len(self.group.labels), *sums.shape[1:])
+        level, group, reference = np.array(self.comparisons).T
+        of_group, of_reference = sums[level, group], sums[level, reference]
+        rest = reference < 0
+        if rest.any():
+            of_reference[rest] = sums.sum(1)[level[rest]] - of_group[rest]
+        return of_group, of_reference
+
+    @cached_property
+    def side_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.side_sums(self.population_sums())
+
+    def side_cells(self, comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the group's cells and of the reference's."""
+        group = self._cells_of(comparison.level, comparison.group)
+        if comparison.reference >= 0:
+            return group, self._cells_of(comparison.level, comparison.reference)
+        others = self.used & (self.within.codes == comparison.level) & (self.group.codes != comparison.group)
+        return group, np.flatnonzero(others)
+
+    def _cells_of(self, level: int, group: int) -> np.ndarray:
+        order, starts = self._by_population
+        population = level * len(self.group.labels) + group
+        return order[starts[population] : starts[population + 1]]
+
+    @cached_property
+    def _by_population(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.population, kind="stable")
+        return order, np.searchsorted(self.population[order], np.arange(self.n_populations + 1))
+
+
+def label_text(label: object) -> str:
+    """A label as text. Integers with gaps are read as floats, and 18.0 must still be "18"."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label)
+
+
+def encode(column: pd.Series) -> Factor:
+    """Code a column's labels in its own order of categories, or else sorted. Blank text is no label."""
+    values = pd.Categorical(column)
+    texts = [label_text(label) for label in values.categories]
+    recoded, labels = pd.factorize(np.array([text if text.strip() else None for text in texts], object))
+    return Factor(np.append(recoded, -1).astype(np.int32)[values.codes], tuple(labels))
+
+
+def make_design(
+    groupby: pd.Series,
+    *,
+    selected: np.ndarray,
+    empty: np.ndarray,
+    reference: object = REST,
+    groups: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    within: pd.Series | None = None,
+    batch: pd.Series | None = None,
+    sample: pd.Series | None = None,
+) -> Design:
+    group = encode(groupby)
+    single_level = Factor(np.broadcast_to(np.int32(0), len(groupby)), ("",))
+    level = single_level if within is None else encode(within)
+    batches = single_level if batch is None else encode(batch)
+    samples = None if sample is None else encode(sample)
+    for option, column in (("within", within), ("batch", batch), ("sample", sample)):
+        if column is not None and column.name == groupby.name:
+            raise InputError(f"{option} and groupby both name {groupby.name!r}; give {option} another column.")
+
+    excluded = _codes_of(exclude, group, "exclude", groupby.name)
+    used = selected & ~np.isin(group.codes, excluded)
+    left_out = []
+    for column, factor in ((groupby, group), (within, level), (batch, batches), (sample, samples)):
+        if column is not None and factor is not None:
+            left_out.append(_leave_out(used, factor.codes < 0, f"with no {column.name!r} label"))
+    left_out.append(_leave_out(used, empty, "with no counts"))
+
+    shape = len(level.labels), len(group.labels)
+    population = level.codes * shape[1] + group.codes
+    sizes = np.bincount(population[used], minlength=shape[0] * shape[1]).reshape(shape)
+    present = sizes.sum(0) > 0
+    lone = (sizes > 0) & (sizes < FEWEST_CELLS)
+    if lone.any():
+        names = examples(group.labels[code] for code in np.flatnonzero(lone.any(0)))
+        left_out.append(_leave_out(used, lone.ravel()[np.where(used, population, 0)], f"alone in a group ({names})"))
+        sizes[lone] = 0
+    notes = ["Left out " + "; ".join(filter(None, left_out)) + "."] if any(left_out) else []
+    if present.sum() < 2:
+        found = examples(np.array(group.labels, object)[present]) or "none"
+        raise InputError(
+            f"A comparison needs two groups, but the labels in {groupby.name!r} among the usable cells are: {found}. "
+            + " ".join([*notes, "Choose another column, or select more cells."])
+        )
+
+    reference_code = _reference_code(reference, group, present, excluded, groupby.name)
+    wanted = np.flatnonzero(present) if groups is None else np.unique(_codes_of(groups, group, "groups", groupby.name))
+    wanted = wanted[(wanted != reference_code) & ~np.isin(wanted, excluded)]
+    if not len(wanted):
+        raise InputError("groups names no label besides the reference and the excluded ones; add one to compare.")
+
+    comparisons, rows, skipped = _compare(
+        sizes, wanted, reference_code, group.labels, (None,) if within is None else level.labels
+    )
+    refuse_if_nothing_is_left(rows, skipped)
+    group = group._replace(codes=np.where(used, group.codes, np.int32(-1)))
+    return Design(group, level, batches, samples, comparisons, rows, skipped, tuple(notes))
+
+
+def refuse_if_nothing_is_left(rows: Iterable[Row], skipped: Iterable[tuple[Row, str]]) -> None:
+    if not list(rows):
+        reasons = [f"{row}: {reason}" for row, reason in skipped]
+        more = [f"{len(reasons) - 3:,} more were skipped."] if len(reasons) > 3 else []
+        raise InputError(" ".join(["No comparison can be tested.", *reasons[:3], *more]))
+
+
+def _leave_out(used: np.ndarray, unusable: np.ndarray, reason: str) -> str:
+    """Clear the unusable cells in `used`, and say how many they were."""
+    count = np.count_nonzero(used & unusable)
+    used &= ~unusable
+    return f"{count:,} {'cell' if count == 1 else 'cells'} {reason}" if count else ""
+
+
+def _codes_of(texts: Sequence[str], factor: Factor, option: str, column: object) -> np.ndarray:
+    codes = pd.Index(factor.labels, dtype=object).get_indexer(texts)
+    if (codes < 0).any():
+        unknown = examples(text for text, code in zip(texts, codes, strict=True) if code < 0)
+        raise InputError(f"{option} names {unknown}, which {column!r} lacks. Its labels are {examples(factor.labels, 20)}.")
+    return codes
+
+
+def _reference_code(reference: object, group: Factor, present: np.ndarray, excluded: np.ndarray, column: object) -> int:
+    text = label_text(reference)
+    if text == REST:
+        if REST in group.labels and present[group.labels.index(REST)] and present.sum() > 2:
+            raise InputError(
+                f"{column!r} has a label 'rest', so reference='rest' could mean those cells or all others. "
+                "Rename that label."
+            )
+        return -1
+    code = int(_codes_of([text], group, "reference", column)[0])
+    if code in excluded:
+        raise InputError(f"The reference {text!r} is also in exclude; remove it from one of them.")
+    return code
+
+
+def _compare(
+    sizes: np.ndarray, wanted: np.ndarray, reference: int, labels: tuple[str, ...], levels: tuple[str | None, ...]
+) -> tuple[tuple[Comparison, ...], tuple[Row, ...], tuple[tuple[Row, str], ...]]:
+    """List the comparisons, given the cells of each level (rows of `sizes`) and group."""
+    numbers: dict[Comparison, int] = {}
+    rows, skipped = [], []
+    for level, level_label in enumerate(levels):
+        present = np.flatnonzero(sizes[level]).tolist()
+        for group in wanted.tolist():
+            row = Row(level_label, labels[group], REST if reference < 0 else labels[reference], -1, False)
+            if not sizes[level, group]:
+                skipped.append((row, f"the group has fewer than {FEWEST_CELLS} usable cells."))
+            elif not (len(present) > 1 if reference < 0 else sizes[level, reference]):
+                skipped.append((row, f"the reference has fewer than {FEWEST_CELLS} usable cells."))
+            else:
+                comparison = Comparison(level, group, reference)
+                if reference < 0 and len(present) == 2:
+                    comparison = Comparison(level, present[1], present[0])
+                number = numbers.setdefault(comparison, len(numbers))
+                rows.append(row._replace(comparison=number, mirrored=comparison.group != group))
+    return tuple(numbers), tuple(rows), tuple(skipped)

@@ -1,0 +1,153 @@
+"""The zero model: a logistic regression of whether a cell detects a gene, with a weak prior.
+
+A gene enters only through X'z, for the design X and the detection indicator z. The cells enter only through the
+distinct rows of X and their weights, so a fit costs the same for any number of cells.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sigemd_dask.kernels.compiling import kernel, lean_kernel
+from sigemd_dask.kernels.elementary import exp, log1p
+
+MOST_ROUNDS = 100
+TOLERANCE = 1e-8
+
+
+class LogisticFits(NamedTuple):
+    coefficients: np.ndarray  # genes by terms
+    covariances: np.ndarray  # genes by terms by terms
+    deviances: np.ndarray
+
+
+def fit_logistic(
+    design: np.ndarray, weights: np.ndarray, detections: np.ndarray, prior_scales: np.ndarray, cauchy: bool = True
+) -> LogisticFits:
+    """Fit each gene's model.
+
+    Args:
+        design: terms by distinct rows; the first term is the intercept.
+        weights: the cells that each row stands for.
+        detections: genes by terms, X'z.
+        prior_scales: for each term, of a prior centred on 0. The intercept's applies at the terms' means.
+        cauchy: whether the priors are Cauchy, or else normal.
+    """
+    genes, terms = detections.shape
+    fits = LogisticFits(np.empty((genes, terms)), np.empty((genes, terms, terms)), np.empty(genes))
+    design, weights, detections, prior_scales = (
+        np.ascontiguousarray(array, np.float64) for array in (design, weights, detections, prior_scales)
+    )
+    means = (design * weights).sum(1) / weights.sum()
+    scratch = np.empty((3, len(weights))), np.empty((2, terms))
+    _fit_genes(design, weights, detections, prior_scales, means, cauchy, *fits, *scratch)
+    return fits
+
+
+@kernel
+def _fit_genes(
+    design: np.ndarray,
+    weights: np.ndarray,
+    detections: np.ndarray,
+    prior_scales: np.ndarray,
+    means: np.ndarray,
+    cauchy: bool,
+    coefficients: np.ndarray,
+    covariances: np.ndarray,
+    deviances: np.ndarray,
+    by_row: np.ndarray,
+    by_term: np.ndarray,
+) -> None:
+    for gene in range(len(detections)):
+        deviances[gene] = _fit(
+            design, weights, detections[gene], prior_scales, means, cauchy,
+            coefficients[gene], covariances[gene], by_row, by_term,
+        )  # fmt: skip
+
+
+@lean_kernel
+def _fit(
+    design: np.ndarray,
+    weights: np.ndarray,
+    detections: np.ndarray,
+    prior_scales: np.ndarray,
+    means: np.ndarray,
+    cauchy: bool,
+    b: np.ndarray,
+    covariance: np.ndarray,
+    by_row: np.ndarray,
+    by_term: np.ndarray,
+) -> float:
+    """Reweighted least squares, with the Cauchy priors as normal ones whose variances are re-estimated.
+
+    With w = mu (1 - mu) and P the identity whose first row holds the terms' means, each round sets
+    V = (X'WX + P' diag(1 / sd^2) P)^-1,  b = V X'(w eta + z - mu),  sd_j^2 = (b_j^2 + V_jj + scale_j^2) / 2.
+    """
+    terms, rows = design.shape
+    eta, w, response = by_row[0], by_row[1], by_row[2]
+    score, prior_variance = by_term[0], by_term[1]
+    # The start mu = (z + 1/2) / 2 has w = 3/16 in every cell, and w eta + z - mu = start (2 z - 1).
+    start = 3 / 16 * math.log(3) + 1 / 4
+    for row in range(rows):
+        w[row], response[row] = 3 / 16 * weights[row], -start * weights[row]
+    for j in range(terms):
+        prior_variance[j] = prior_scales[j] * prior_scales[j]
+
+    deviance = math.inf
+    for round_ in range(MOST_ROUNDS):
+        for j in range(terms):
+            total = detections[j] * (2 * start if round_ == 0 else 1.0)
+            for row in range(rows):
+                total += design[j, row] * response[row]
+            score[j] = total
+            for k in range(j + 1):
+                total = means[j] * means[k] / prior_variance[0]
+                for row in range(rows):
+                    total += design[j, row] * design[k, row] * w[row]
+                covariance[j, k] = covariance[k, j] = total
+            if j:
+                covariance[j, j] += 1 / prior_variance[j]
+        _invert(covariance)
+
+        log_likelihood = 0.0
+        for row in range(rows):
+            eta[row] = 0
+        for j in range(terms):
+            total = 0.0
+            for k in range(terms):
+                total += covariance[j, k] * score[k]
+            b[j] = total
+            log_likelihood += total * detections[j]
+            if cauchy:
+                prior_variance[j] = (total * total + covariance[j, j] + prior_scales[j] * prior_scales[j]) / 2
+            for row in range(rows):
+                eta[row] += total * design[j, row]
+        for row in range(rows):
+            odds = exp(-abs(eta[row]))
+            larger = 1 / (1 + odds)
+            w[row] = weights[row] * odds * larger * larger
+            response[row] = w[row] * eta[row] - weights[row] * (larger if eta[row] > 0 else odds * larger)
+            log_likelihood -= weights[row] * (max(eta[row], 0.0) + log1p(odds))
+
+        previous, deviance = deviance, -2 * log_likelihood
+        if abs(deviance - previous) < TOLERANCE * (0.1 + abs(deviance)):
+            break
+    return deviance
+
+
+@lean_kernel
+def _invert(matrix: np.ndarray) -> None:
+    """Gauss-Jordan in place. The prior keeps the matrix positive definite, so no pivoting is needed."""
+    size = len(matrix)
+    for k in range(size):
+        pivot = 1 / matrix[k, k]
+        matrix[k, k] = 1
+        for j in range(size):
+            matrix[k, j] *= pivot
+        for i in range(size):
+            if i != k:
+                factor = matrix[i, k]
+                matrix[i, k] = 0
+                for j in range(size):
+                    matrix[i, j] -= factor * matrix[k, j]

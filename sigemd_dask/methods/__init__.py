@@ -1,0 +1,28 @@
+"""The methods by name. A new one is a module with a `Method`, and a line here."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sigemd_dask.errors import InputError, examples
+
+if TYPE_CHECKING:
+    from sigemd_dask.methods.base import Method
+
+METHODS = {
+    "sigemd": "sigemd.SigEMD",
+    "sigemd-2018": "sigemd_2018.SigEMD2018",
+}
+
+
+def make_method(name: str, options: Mapping[str, Any]) -> "Method":
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}. Choose one of {examples(METHODS, 20)}.")
+    module, _, class_name = METHODS[name].partition(".")
+    method = getattr(import_module(f"{__name__}.{module}"), class_name)
+    known = [field.name for field in fields(method)]
+    if unknown := [option for option in options if option not in known]:
+        own = f"Its options are {examples(known, 20)}" if known else "It has no options of its own"
+        raise InputError(f"The method {name!r} has no option {examples(unknown)}. {own}.")
+    return method(**options)

@@ -1,0 +1,77 @@
+"""What a method is given, and what it hands back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from dask.delayed import Delayed
+
+from sigemd_dask.design import Design
+from sigemd_dask.engine.passes import Engine
+from sigemd_dask.io.dataset import Dataset
+
+# The table's columns for a block of genes, each an array of comparisons by genes.
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Job:
+    dataset: Dataset
+    design: Design
+    engine: Engine
+    seed: int
+    true_depth: np.ndarray | None  # the column that `depth` names
+
+    @cached_property
+    def shared_design(self) -> Delayed:
+        return self.engine.share("design", self.design)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a method learnt while it ran, apart from its columns."""
+
+    notes: tuple[str, ...] = ()
+    skipped: Mapping[int, str] = field(default_factory=dict)  # a comparison's number, and why it was not tested
+    details: Mapping[str, Any] = field(default_factory=dict)  # plain values, as JSON holds them
+    by_comparison: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns for Result.comparisons
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A method's lazy output."""
+
+    # Columns for each of the engine's blocks, with at least log2fc, pct_group, pct_reference and neg_log10_p.
+    blocks: list[Delayed]
+    findings: Delayed | Findings = field(default_factory=Findings)
+    # Stages to be looked at alone. Each is built when it is asked for, and gives a dask collection.
+    stages: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+
+
+class Method(ABC):
+    """A frozen dataclass whose fields are the method's options."""
+
+    honours: ClassVar[frozenset[str]] = frozenset()  # of "sample", "batch" and "depth"; the others are refused
+    signed: ClassVar[frozenset[str]] = frozenset()  # columns besides log2fc that change sign with the sides
+    effect: ClassVar[str] = "log2fc"  # its size orders genes of equal significance
+    labels: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # the texts of columns that hold small integer codes
+
+    @abstractmethod
+    def graph(self, job: Job) -> Graph:
+        """Check that the job suits the method, and lay out its passes without computing them."""
+
+    def mirror(self, columns: Columns) -> Columns:
+        """The columns with group and reference exchanged."""
+        signed = self.signed | {"log2fc"}
+        return {
+            name: 0.0 - values if name in signed else columns.get(_other_side(name), values)
+            for name, values in columns.items()
+        }
+
+
+def _other_side(name: str) -> str:
+    stem, _, side = name.rpartition("_")
+    return {"group": f"{stem}_reference", "reference": f"{stem}_group"}.get(side, name)

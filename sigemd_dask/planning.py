@@ -1,0 +1,101 @@
+"""A job laid out as dask graphs, with nothing computed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dask.delayed import Delayed
+
+from sigemd_dask.design import Design, Row, refuse_if_nothing_is_left
+from sigemd_dask.engine.progress import compute
+from sigemd_dask.methods.base import Columns, Findings, Graph, Job
+from sigemd_dask.output import Output
+from sigemd_dask.result import Result
+from sigemd_dask.table import TableLayout
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """The stages of a job, each a lazy dask collection and an attribute. `stages` lists their names."""
+
+    job: Job
+    graph: Graph
+    layout: TableLayout
+    options: dict[str, Any]
+    notes: tuple[str, ...]
+    out: Output | None
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return (*self.graph.stages, "table")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "graph" or name not in self.graph.stages:
+            raise AttributeError(f"A plan has no attribute {name!r}.")
+        return self.graph.stages[name]()
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.graph.stages]
+
+    def __repr__(self) -> str:
+        dataset, design = self.job.dataset, self.job.design
+        return (
+            f"Plan of {self.options['method']}: {len(design.comparisons):,} comparison(s) of "
+            f"{np.count_nonzero(design.used):,} cells, {len(dataset.selected_genes):,} genes in "
+            f"{len(self.graph.blocks):,} block(s)\nStages: {', '.join(self.stages)}"
+        )
+
+    @property
+    def table(self) -> Delayed:
+        """The finished table: the global correction over every block."""
+        engine = self.job.engine
+        layout, rows = engine.share("layout", self.layout), engine.share("rows", self.job.design.rows)
+        return engine.call("table", _assemble, layout, self.graph.blocks, rows, self.graph.findings)
+
+    def compute(self) -> Result:
+        """Run every stage, and write the result to `out` if that was given."""
+        outputs = self.job.engine.call("collect", _pair, self.graph.blocks, self.graph.findings)
+        blocks, findings = compute(outputs, "Testing genes")
+        design = self.job.design
+        rows, skipped = _tested_and_skipped(design.rows, findings)
+        skipped = [*design.skipped, *skipped]
+        result = Result(
+            self.layout.assemble(blocks, rows),
+            comparisons=self._describe(design, rows, findings),
+            skipped=_label_frame([row for row, _ in skipped]).assign(reason=[reason for _, reason in skipped]),
+            notes=(*self.notes, *findings.notes),
+            options=self.options,
+            details=dict(findings.details),
+            scale=self.job.dataset.scale,
+        )
+        return result if self.out is None else self.out.write(result)
+
+    def _describe(self, design: Design, rows: list[Row], findings: Findings) -> pd.DataFrame:
+        cells_group, cells_reference = design.side_sizes
+        facts = {"cells_group": cells_group, "cells_reference": cells_reference, **findings.by_comparison}
+        mirror = self.layout.method.mirror(facts)
+        numbers, mirrored = [row.comparison for row in rows], [row.mirrored for row in rows]
+        return _label_frame(rows).assign(
+            **{name: np.where(mirrored, mirror[name][numbers], facts[name][numbers]) for name in facts}
+        )
+
+
+def _pair(blocks: list[Columns], findings: Findings) -> tuple[list[Columns], Findings]:
+    return blocks, findings
+
+
+def _assemble(layout: TableLayout, blocks: list[Columns], rows: tuple[Row, ...], findings: Findings) -> pd.DataFrame:
+    return layout.assemble(blocks, _tested_and_skipped(rows, findings)[0])
+
+
+def _tested_and_skipped(rows: tuple[Row, ...], findings: Findings) -> tuple[list[Row], list[tuple[Row, str]]]:
+    tested = [row for row in rows if row.comparison not in findings.skipped]
+    skipped = [(row, findings.skipped[row.comparison]) for row in rows if row.comparison in findings.skipped]
+    refuse_if_nothing_is_left(tested, skipped)
+    return tested, skipped
+
+
+def _label_frame(rows: list[Row]) -> pd.DataFrame:
+    names = ["group", "reference", *(["within"] if rows and rows[0].within is not None else [])]
+    return pd.DataFrame({name: [getattr(row, name) for row in rows] for name in names})
