@@ -89,13 +89,13 @@ class Design:
 
     def side_cells(self, comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the group's cells and of the reference's."""
-        group = self._cells_of(comparison.level, comparison.group)
+        group = self.cells_of(comparison.level, comparison.group)
         if comparison.reference >= 0:
-            return group, self._cells_of(comparison.level, comparison.reference)
+            return group, self.cells_of(comparison.level, comparison.reference)
         others = self.used & (self.within.codes == comparison.level) & (self.group.codes != comparison.group)
         return group, np.flatnonzero(others)
 
-    def _cells_of(self, level: int, group: int) -> np.ndarray:
+    def cells_of(self, level: int, group: int) -> np.ndarray:
         order, starts = self._by_population
         population = level * len(self.group.labels) + group
         return order[starts[population] : starts[population + 1]]
@@ -234,7 +234,7 @@ def _compare(
                 skipped.append((row, f"the reference has fewer than {FEWEST_CELLS} usable cells."))
             else:
                 comparison = Comparison(level, group, reference)
-                if reference < 0 and len(present) == 2:
+                if len(present) == 2:  # one orientation, so that exchanging the sides mirrors the table exactly
                     comparison = Comparison(level, present[1], present[0])
                 number = numbers.setdefault(comparison, len(numbers))
                 rows.append(row._replace(comparison=number, mirrored=comparison.group != group))

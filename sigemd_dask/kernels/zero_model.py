@@ -5,6 +5,7 @@ distinct rows of X and their weights, so a fit costs the same for any number of 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,42 +17,58 @@ MOST_ROUNDS = 100
 TOLERANCE = 1e-8
 
 
+class LogisticModels(NamedTuple):
+    """Several models with the same terms, of which the first is the intercept."""
+
+    designs: np.ndarray  # models by terms by rows, padded
+    weights: np.ndarray  # models by rows: the cells that a row stands for
+    rows: np.ndarray  # of each model, without the padding
+    prior_scales: np.ndarray  # models by terms, of priors centred on 0; the intercept's applies at `means`
+    means: np.ndarray  # models by terms
+
+
 class LogisticFits(NamedTuple):
-    coefficients: np.ndarray  # genes by terms
-    covariances: np.ndarray  # genes by terms by terms
+    coefficients: np.ndarray  # ... by terms
+    covariances: np.ndarray  # ... by terms by terms
     deviances: np.ndarray
+
+
+def stack_models(models: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> LogisticModels:
+    """Each model is its design (terms by distinct rows), its rows' weights and its terms' prior scales."""
+    rows = np.array([len(weights) for _, weights, _ in models], np.int64)
+    prior_scales = np.array([scales for _, _, scales in models], np.float64)
+    designs, weights = np.zeros((*prior_scales.shape, rows.max())), np.zeros((len(rows), rows.max()))
+    for number, (design, own_weights, _) in enumerate(models):
+        designs[number, :, : rows[number]], weights[number, : rows[number]] = design, own_weights
+    means = np.array([np.average(design, 1, own_weights) for design, own_weights, _ in models])
+    return LogisticModels(designs, weights, rows, prior_scales, means)
+
+
+def fit_models(models: LogisticModels, detections: np.ndarray, cauchy: bool = True) -> LogisticFits:
+    """Fit every model to every gene, given X'z as models by genes by terms. The priors are Cauchy or normal."""
+    shape, terms = detections.shape[:2], detections.shape[2]
+    fits = LogisticFits(np.empty((*shape, terms)), np.empty((*shape, terms, terms)), np.empty(shape))
+    scratch = np.empty((3, models.weights.shape[1])), np.empty((2, terms))
+    _fit_all(*models, np.ascontiguousarray(detections, np.float64), cauchy, *fits, *scratch)
+    return fits
 
 
 def fit_logistic(
     design: np.ndarray, weights: np.ndarray, detections: np.ndarray, prior_scales: np.ndarray, cauchy: bool = True
 ) -> LogisticFits:
-    """Fit each gene's model.
-
-    Args:
-        design: terms by distinct rows; the first term is the intercept.
-        weights: the cells that each row stands for.
-        detections: genes by terms, X'z.
-        prior_scales: for each term, of a prior centred on 0. The intercept's applies at the terms' means.
-        cauchy: whether the priors are Cauchy, or else normal.
-    """
-    genes, terms = detections.shape
-    fits = LogisticFits(np.empty((genes, terms)), np.empty((genes, terms, terms)), np.empty(genes))
-    design, weights, detections, prior_scales = (
-        np.ascontiguousarray(array, np.float64) for array in (design, weights, detections, prior_scales)
-    )
-    means = (design * weights).sum(1) / weights.sum()
-    scratch = np.empty((3, len(weights))), np.empty((2, terms))
-    _fit_genes(design, weights, detections, prior_scales, means, cauchy, *fits, *scratch)
-    return fits
+    """Fit one model to every gene, given X'z as genes by terms."""
+    fits = fit_models(stack_models([(design, weights, prior_scales)]), detections[None], cauchy)
+    return LogisticFits(*(array[0] for array in fits))
 
 
 @kernel
-def _fit_genes(
-    design: np.ndarray,
+def _fit_all(
+    designs: np.ndarray,
     weights: np.ndarray,
-    detections: np.ndarray,
+    rows: np.ndarray,
     prior_scales: np.ndarray,
     means: np.ndarray,
+    detections: np.ndarray,
     cauchy: bool,
     coefficients: np.ndarray,
     covariances: np.ndarray,
@@ -59,11 +76,12 @@ def _fit_genes(
     by_row: np.ndarray,
     by_term: np.ndarray,
 ) -> None:
-    for gene in range(len(detections)):
-        deviances[gene] = _fit(
-            design, weights, detections[gene], prior_scales, means, cauchy,
-            coefficients[gene], covariances[gene], by_row, by_term,
-        )  # fmt: skip
+    for model in range(len(rows)):
+        for gene in range(detections.shape[1]):
+            deviances[model, gene] = _fit(
+                designs[model], weights[model, : rows[model]], detections[model, gene], prior_scales[model],
+                means[model], cauchy, coefficients[model, gene], covariances[model, gene], by_row, by_term,
+            )  # fmt: skip
 
 
 @lean_kernel
@@ -84,7 +102,7 @@ def _fit(
     With w = mu (1 - mu) and P the identity whose first row holds the terms' means, each round sets
     V = (X'WX + P' diag(1 / sd^2) P)^-1,  b = V X'(w eta + z - mu),  sd_j^2 = (b_j^2 + V_jj + scale_j^2) / 2.
     """
-    terms, rows = design.shape
+    terms, rows = len(design), len(weights)
     eta, w, response = by_row[0], by_row[1], by_row[2]
     score, prior_variance = by_term[0], by_term[1]
     # The start mu = (z + 1/2) / 2 has w = 3/16 in every cell, and w eta + z - mu = start (2 z - 1).

@@ -1,0 +1,153 @@
+"""From a gene's tally to each comparison's histogram: its cells by stratum, bin and side."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sigemd_dask.kernels.compiling import kernel, lean_kernel
+from sigemd_dask.kernels.elementary import scramble, uniform
+from sigemd_dask.kernels.tally import Tally
+
+GROUP, REFERENCE = 0, 1
+ZERO_BIN = -1
+
+# A slot's part in one side of a stratum. "Rest" is the pooled slot, and the group's own slots with sign -1.
+TERM = np.dtype([("slot", np.int32), ("sign", np.int32), ("binning", np.int32)], align=True)
+# Side s has cells[s] cells, in the terms from bounds[s] to bounds[s + 1]. thinning is -1 for none.
+STRATUM = np.dtype(
+    [("cells", np.int32, 2), ("bounds", np.int32, 3), ("thinned_side", np.int32), ("thinning", np.int32)], align=True
+)
+# An occupied bin of a stratum. A stratum's atoms ascend, after one in ZERO_BIN for its cells without the gene.
+ATOM = np.dtype([("bin", np.int32), ("group", np.int32), ("pooled", np.int32)], align=True)
+
+
+class Recipe(NamedTuple):
+    """How every comparison's histogram follows from a tally."""
+
+    stratum_starts: np.ndarray  # of each comparison, into `strata`
+    strata: np.ndarray
+    terms: np.ndarray
+    bins: np.ndarray  # int32, binnings by levels
+    thinnings: np.ndarray  # float32, thinnings by levels by levels: the chance that one level becomes another
+
+
+class Histograms(NamedTuple):
+    starts: np.ndarray  # of each test, into `atoms`; tests run by gene, then by comparison
+    atoms: np.ndarray
+
+
+def gather_histograms(tally: Tally, recipe: Recipe, seed: int) -> Histograms:
+    starts = np.zeros(len(tally.starts) * (len(recipe.stratum_starts) - 1) + 1, np.int64)
+    n_bins = int(recipe.bins[:, -1].max()) + 1
+    scratch = np.zeros((2, n_bins + 1)), np.zeros(recipe.bins.shape[1])
+    atoms = np.empty(4 * len(tally.starts) * len(recipe.strata) + n_bins + 1, ATOM)
+    done = 0
+    while (done := _gather(tally.starts, tally.entries, *recipe, seed, done, starts, atoms, *scratch)) < len(starts) - 1:
+        atoms = np.concatenate([atoms, np.empty_like(atoms)])
+    return Histograms(starts, atoms[: starts[-1]])
+
+
+@kernel
+def _gather(
+    entry_starts: np.ndarray,
+    entries: np.ndarray,
+    stratum_starts: np.ndarray,
+    strata: np.ndarray,
+    terms: np.ndarray,
+    bins: np.ndarray,
+    thinnings: np.ndarray,
+    seed: int,
+    first_test: int,
+    starts: np.ndarray,
+    atoms: np.ndarray,
+    by_bin: np.ndarray,
+    by_level: np.ndarray,
+) -> int:
+    """Fill in tests from `first_test` on, and return the first one for which `atoms` had no room."""
+    n_comparisons = len(stratum_starts) - 1
+    for test in range(first_test, len(starts) - 1):
+        own, comparison = entry_starts[test // n_comparisons], test % n_comparisons
+        filled, carry = starts[test], -1.0
+        for index in range(stratum_starts[comparison], stratum_starts[comparison + 1]):
+            if filled + by_bin.shape[1] > len(atoms):
+                return test
+            stratum = strata[index]
+            low, high = by_bin.shape[1], -1
+            for side in range(2):
+                thinning = stratum.thinning if side == stratum.thinned_side else -1
+                for number in range(stratum.bounds[side], stratum.bounds[side + 1]):
+                    term = terms[number]
+                    first, stop = own[term.slot], own[term.slot + 1]
+                    if first == stop:
+                        continue
+                    high = max(high, bins[term.binning, entries[stop - 1].level])
+                    if thinning < 0:
+                        low = min(low, bins[term.binning, entries[first].level])
+                        for entry in range(first, stop):
+                            by_bin[side, bins[term.binning, entries[entry].level]] += term.sign * entries[entry].cells
+                    else:
+                        low = min(low, bins[term.binning, 1])
+                        _thin(entries[first:stop], term.sign, thinnings[thinning], bins[term.binning], by_level, by_bin[side])
+            if stratum.thinning >= 0 and high >= 0:
+                if carry < 0:
+                    last = strata[stratum_starts[comparison + 1] - 1].bounds[2]
+                    carry = uniform(_digest(terms[stratum.bounds[0] : last], own, entries, seed))
+                carry = _round(by_bin[stratum.thinned_side], low, high, carry)
+            filled = _append_stratum(by_bin, low, high, stratum.cells[GROUP], stratum.cells[REFERENCE], atoms, filled)
+        starts[test + 1] = filled
+    return len(starts) - 1
+
+
+@lean_kernel
+def _thin(
+    entries: np.ndarray, sign: int, chances: np.ndarray, bins: np.ndarray, by_level: np.ndarray, by_bin: np.ndarray
+) -> None:
+    """Add the cells that each bin would expect if every count were kept with one probability."""
+    for entry in range(len(entries)):
+        level, cells = entries[entry].level, sign * entries[entry].cells
+        for lower in range(level + 1):
+            by_level[lower] += cells * np.float64(chances[level, lower])
+    by_level[0] = 0
+    for level in range(1, entries[len(entries) - 1].level + 1):
+        by_bin[bins[level]] += by_level[level]
+        by_level[level] = 0
+
+
+@lean_kernel
+def _digest(terms: np.ndarray, entry_starts: np.ndarray, entries: np.ndarray, seed: int) -> int:
+    """A random state that depends on a gene's values in one comparison, and not on its position."""
+    state = seed
+    for number in range(len(terms)):
+        first, stop = entry_starts[terms[number].slot], entry_starts[terms[number].slot + 1]
+        state = state * 1000003 + (entries[first].cells + stop - first if stop > first else 0)
+    return scramble(state)
+
+
+@lean_kernel
+def _round(expected: np.ndarray, low: int, high: int, carry: float) -> float:
+    """Systematic rounding: from a uniform carry it is unbiased, and no running total is off by a whole cell."""
+    for index in range(high, low - 1, -1):
+        carry += max(expected[index], 0.0)
+        expected[index] = np.floor(carry)
+        carry -= expected[index]
+    return carry
+
+
+@lean_kernel
+def _append_stratum(
+    by_bin: np.ndarray, low: int, high: int, group: int, reference: int, atoms: np.ndarray, filled: int
+) -> int:
+    zeros = atoms[filled]
+    filled += 1
+    for index in range(low, high + 1):
+        # The chances are rounded, so thinned cells can add up to a hair more than there are.
+        of_group = min(np.int64(by_bin[GROUP, index]), group)
+        of_reference = min(np.int64(by_bin[REFERENCE, index]), reference)
+        by_bin[GROUP, index] = by_bin[REFERENCE, index] = 0
+        atom = atoms[filled]
+        atom.bin, atom.group, atom.pooled = index, of_group, of_group + of_reference
+        filled += of_group + of_reference > 0
+        group -= of_group
+        reference -= of_reference
+    zeros.bin, zeros.group, zeros.pooled = ZERO_BIN, group, group + reference
+    return filled
