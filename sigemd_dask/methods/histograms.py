@@ -1,0 +1,43 @@
+"""From a block of genes to its tallies and histograms, a few genes at a time so that they stay small."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sigemd_dask.design import Design
+from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.histogram import Recipe
+from sigemd_dask.kernels.tally import CELL, Slots, Tally, tally_genes
+from sigemd_dask.methods.levels import Levels
+from sigemd_dask.methods.matching import Matching
+
+# Genes times their slots and terms in one batch.
+BATCH_SIZE = 400_000
+
+
+@dataclass(frozen=True)
+class Histogrammer:
+    """All that the pass over the entries needs to know about the cells."""
+
+    design: Design
+    levels: Levels
+    cells: np.ndarray  # of CELL
+    slots: Slots
+    recipe: Recipe
+
+    @classmethod
+    def of(
+        cls, design: Design, levels: Levels, matching: Matching, factors: np.ndarray, covariate: np.ndarray, bin_size: float
+    ) -> "Histogrammer":
+        cells = np.empty(len(design.used), CELL)
+        cells["slot"], cells["factor"], cells["covariate"] = matching.slot_of_cell, factors, covariate
+        bins, thinnings = levels.bins(matching.binning_depths, bin_size), levels.thinnings(matching.keep_chances)
+        recipe = Recipe(matching.stratum_starts, matching.strata, matching.terms, bins, thinnings)
+        return cls(design, levels, cells, matching.slots, recipe)
+
+    def tallies(self, block: GeneBlock, levels: np.ndarray, amounts: np.ndarray) -> Iterator[Tally]:
+        batch = max(1, BATCH_SIZE // (self.slots.count + len(self.recipe.terms) + self.design.n_populations))
+        for first in range(0, len(block.genes), batch):
+            indptr = block.indptr[first : first + batch + 1]
+            yield tally_genes(indptr, block.cells, levels, amounts, self.cells, self.slots, self.design.n_populations)

@@ -1,0 +1,94 @@
+"""How a block's stored values become the levels that are tallied, and levels become bins of expression."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr
+
+from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.scales import to_linear
+from sigemd_dask.kernels.tally import count_levels, lowest_counts
+
+# A value on a bin's upper edge belongs to that bin in spite of rounding.
+EDGE_TOLERANCE = 1e-7
+
+
+def bin_of(log2_values: np.ndarray, bin_size: float) -> np.ndarray:
+    """Bin k holds the values above k bin sizes, up to k + 1. Zero is in bin 0."""
+    return (np.ceil(log2_values / bin_size - EDGE_TOLERANCE) - 1).clip(0)
+
+
+@dataclass(frozen=True)
+class CountLevels:
+    """Levels are counts, so they can be thinned. A count's bin depends on the depth of its slot."""
+
+    scale: str
+    units: np.ndarray | None  # each cell's value of one count, if the values were normalised
+    largest: float
+
+    def amounts(self, block: GeneBlock) -> np.ndarray:
+        if self.units is None:
+            return block.values
+        counts = to_linear(block.values, self.scale)
+        counts /= self.units[block.cells]
+        return np.rint(counts, out=counts).clip(1, 2**32 - 1, out=counts).astype(np.uint32)
+
+    def of(self, block: GeneBlock) -> tuple[np.ndarray, np.ndarray]:
+        """Each entry's level and linear value."""
+        counts = self.amounts(block)
+        return count_levels(counts), counts
+
+    def bins(self, log_depths: np.ndarray, bin_size: float) -> np.ndarray:
+        """Depths by levels: the bin of log2(1 + count x median depth / depth)."""
+        values = np.log2(1 + self._typical_counts() * 2.0 ** -log_depths[:, None])
+        return bin_of(values, bin_size).astype(np.int32)
+
+    def thinnings(self, keep_chances: np.ndarray) -> np.ndarray:
+        """For each chance of keeping a count, the binomial probability that one level becomes another."""
+        counts = np.round(self._typical_counts())[:, None]
+        highest = np.minimum(lowest_counts(len(counts))[1:] - 1, counts)
+        thinnings = np.empty((len(keep_chances), len(counts), len(counts)), np.float32)
+        for number, chance in enumerate(keep_chances):
+            thinnings[number] = np.diff(bdtr(highest, counts.astype(np.int64), chance), prepend=0)
+        return thinnings
+
+    def _typical_counts(self) -> np.ndarray:
+        lowest = lowest_counts(int(count_levels(np.array([self.largest + 1]).clip(max=2**32 - 1).astype(np.uint32))[0]) + 1)
+        return (lowest[:-1] + lowest[1:] - 1) / 2
+
+
+@dataclass(frozen=True)
+class BinLevels:
+    """Levels are the bins themselves, of log2(1 + value x its cell's factor)."""
+
+    scale: str
+    factors: np.ndarray | None
+    largest: float  # on the linear scale, normalised
+    bin_size: float
+
+    def amounts(self, block: GeneBlock) -> np.ndarray:
+        return to_linear(block.values, self.scale)
+
+    def log2_values(self, block: GeneBlock, linear: np.ndarray) -> np.ndarray:
+        if self.factors is not None:
+            return np.log2(1 + linear * self.factors[block.cells])
+        return block.values.astype(np.float64) if self.scale == "log2" else np.log2(1 + linear)
+
+    def of(self, block: GeneBlock) -> tuple[np.ndarray, np.ndarray]:
+        linear = self.amounts(block)
+        return self.levels(self.log2_values(block, linear)), linear
+
+    def levels(self, log2_values: np.ndarray) -> np.ndarray:
+        return bin_of(log2_values, self.bin_size).clip(max=self._top_level()).astype(np.uint16)
+
+    def bins(self, log_depths: np.ndarray, bin_size: float) -> np.ndarray:
+        return np.tile(np.arange(self._top_level() + 1, dtype=np.int32), (len(log_depths), 1))
+
+    def thinnings(self, keep_chances: np.ndarray) -> np.ndarray:
+        return np.empty((0, 0, 0), np.float32)
+
+    def _top_level(self) -> int:
+        return min(int(np.log2(1 + self.largest) / self.bin_size) + 1, np.iinfo(np.uint16).max)
+
+
+Levels = CountLevels | BinLevels
