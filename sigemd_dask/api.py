@@ -91,7 +91,7 @@ def plan(
     require_integer("seed", seed, 0)
     if block_entries is not None:
         require_integer("block_entries", block_entries, 1)
-    output = None if out is None else Output.checked(out, overwrite, source)
+    output = None if out is None else Output.checked(out, overwrite, source, obs)
     groups, exclude = None if groups is None else _texts(groups), _texts(exclude)
 
     dataset = open_dataset(
@@ -126,11 +126,8 @@ def plan(
 
 def run(source: Any, groupby: str, **options: Any) -> Result:
     """Find the genes whose distribution differs between groups of cells. Takes the arguments of `plan`."""
-    planned = plan(source, groupby, **options)
-    try:
+    with plan(source, groupby, **options) as planned:
         result = planned.compute()
-    finally:
-        planned.job.dataset.close()
     if result.notes:
         warnings.warn(" ".join(result.notes), stacklevel=2)
     return result

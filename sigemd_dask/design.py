@@ -60,6 +60,10 @@ class Design:
         return self.group.codes >= 0
 
     @cached_property
+    def n_used(self) -> int:
+        return int(np.count_nonzero(self.used))
+
+    @cached_property
     def population(self) -> np.ndarray:
         """For each cell, level * groups + group, or -1 if it is left out."""
         return np.where(self.used, self.within.codes * len(self.group.labels) + self.group.codes, -1).astype(np.int32)
@@ -76,7 +80,7 @@ class Design:
     def side_sums(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Turn sums by population (the first axis) into sums by comparison, for the group and the reference."""
         sums = sums.reshape(len(self.within.labels), len(self.group.labels), *sums.shape[1:])
-        level, group, reference = np.array(self.comparisons).T
+        level, group, reference = self._comparison_codes
         of_group, of_reference = sums[level, group], sums[level, reference]
         rest = reference < 0
         if rest.any():
@@ -99,6 +103,10 @@ class Design:
         order, starts = self._by_population
         population = level * len(self.group.labels) + group
         return order[starts[population] : starts[population + 1]]
+
+    @cached_property
+    def _comparison_codes(self) -> np.ndarray:
+        return np.array(self.comparisons).T
 
     @cached_property
     def _by_population(self) -> tuple[np.ndarray, np.ndarray]:

@@ -38,11 +38,18 @@ class Plan:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.graph.stages]
 
+    def __enter__(self) -> "Plan":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Remove the temporary store, if the input needed one. Garbage collection does so too."""
+        self.job.dataset.close()
+
     def __repr__(self) -> str:
         dataset, design = self.job.dataset, self.job.design
         return (
             f"Plan of {self.options['method']}: {len(design.comparisons):,} comparison(s) of "
-            f"{np.count_nonzero(design.used):,} cells, {len(dataset.selected_genes):,} genes in "
+            f"{design.n_used:,} cells, {len(dataset.selected_genes):,} genes in "
             f"{len(self.graph.blocks):,} block(s)\nStages: {', '.join(self.stages)}"
         )
 

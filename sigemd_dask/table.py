@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from sigemd_dask.design import Row
-from sigemd_dask.methods.base import Columns, Method
+from sigemd_dask.methods.base import Columns, Method, with_pvalues
 from sigemd_dask.methods.correction import benjamini_hochberg
 
-SMALLEST_PVALUE = np.finfo(np.float64).tiny
 LAST_COLUMNS = ("pvalue", "neg_log10_p", "padj", "significant")
 
 
@@ -50,9 +49,7 @@ class TableLayout:
     def _correct(self, columns: Columns) -> None:
         tested = (columns["pct_group"] > 0) | (columns["pct_reference"] > 0)
         columns["neg_log10_p"] = np.where(tested, columns["neg_log10_p"], 0).clip(0) + 0.0
-        if "pvalue" not in columns:
-            columns["pvalue"] = np.maximum(10.0 ** -columns["neg_log10_p"], SMALLEST_PVALUE)
-        columns["pvalue"][~tested] = 1
+        columns["pvalue"] = np.where(tested, with_pvalues(columns)["pvalue"], 1)
         families = (1, -1) if self.correct == "all" else tested.shape
         adjusted = benjamini_hochberg(columns["pvalue"].reshape(families), tested.reshape(families))
         columns["padj"] = adjusted.reshape(tested.shape)

@@ -29,6 +29,10 @@ class Job:
     def shared_design(self) -> Delayed:
         return self.engine.share("design", self.design)
 
+    @cached_property
+    def shared_survey(self) -> Delayed:
+        return self.engine.share("survey", self.dataset.survey)
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -70,6 +74,13 @@ class Method(ABC):
             name: 0.0 - values if name in signed else columns.get(_other_side(name), values)
             for name, values in columns.items()
         }
+
+
+def with_pvalues(columns: Columns) -> Columns:
+    """Add `pvalue` where a method gave only its logarithm, which may lie past the smallest float."""
+    if "pvalue" in columns:
+        return columns
+    return columns | {"pvalue": np.clip(10.0 ** -columns["neg_log10_p"], np.finfo(np.float64).tiny, 1)}
 
 
 def _other_side(name: str) -> str:

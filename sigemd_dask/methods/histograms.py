@@ -28,16 +28,23 @@ class Histogrammer:
 
     @classmethod
     def of(
-        cls, design: Design, levels: Levels, matching: Matching, factors: np.ndarray, covariate: np.ndarray, bin_size: float
+        cls, design: Design, levels: Levels, matching: Matching, covariate: np.ndarray, bin_size: float
     ) -> "Histogrammer":
         cells = np.empty(len(design.used), CELL)
-        cells["slot"], cells["factor"], cells["covariate"] = matching.slot_of_cell, factors, covariate
+        cells["slot"], cells["factor"], cells["covariate"] = matching.slot_of_cell, 1 if levels.factors is None else levels.factors, covariate
         bins, thinnings = levels.bins(matching.binning_depths, bin_size), levels.thinnings(matching.keep_chances)
         recipe = Recipe(matching.stratum_starts, matching.strata, matching.terms, bins, thinnings)
         return cls(design, levels, cells, matching.slots, recipe)
 
-    def tallies(self, block: GeneBlock, levels: np.ndarray, amounts: np.ndarray) -> Iterator[Tally]:
-        batch = max(1, BATCH_SIZE // (self.slots.count + len(self.recipe.terms) + self.design.n_populations))
+    def tallies(self, block: GeneBlock, levels: np.ndarray, amounts: np.ndarray) -> Iterator[tuple[Tally, np.ndarray]]:
+        """Each batch's tally, and which of its genes have one nonzero value in every cell."""
+        n_populations = self.design.n_populations
+        batch = max(1, BATCH_SIZE // (self.slots.count + len(self.recipe.terms) + n_populations))
         for first in range(0, len(block.genes), batch):
             indptr = block.indptr[first : first + batch + 1]
-            yield tally_genes(indptr, block.cells, levels, amounts, self.cells, self.slots, self.design.n_populations)
+            tally = tally_genes(indptr, block.cells, levels, amounts, self.cells, self.slots, n_populations)
+            constant = tally.sums["detected"].sum(1) == self.design.n_used
+            for gene in np.flatnonzero(constant):
+                own = slice(*indptr[gene : gene + 2])
+                constant[gene] = not np.ptp(amounts[own][self.design.used[block.cells[own]]])
+            yield tally, constant

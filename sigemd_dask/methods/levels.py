@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr
 
-from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.io.dataset import GeneBlock, Survey
 from sigemd_dask.kernels.scales import to_linear
 from sigemd_dask.kernels.tally import count_levels, lowest_counts
 
@@ -18,20 +18,26 @@ def bin_of(log2_values: np.ndarray, bin_size: float) -> np.ndarray:
     return (np.ceil(log2_values / bin_size - EDGE_TOLERANCE) - 1).clip(0)
 
 
+def counts_of(block: GeneBlock, scale: str, units: np.ndarray | None) -> np.ndarray:
+    """A block's counts, given each cell's value of one count if the values were normalised."""
+    if units is None:
+        return block.values
+    counts = to_linear(block.values, scale)
+    counts /= units[block.cells]
+    return np.rint(counts, out=counts).clip(1, 2**32 - 1, out=counts).astype(np.uint32)
+
+
 @dataclass(frozen=True)
 class CountLevels:
     """Levels are counts, so they can be thinned. A count's bin depends on the depth of its slot."""
 
     scale: str
     units: np.ndarray | None  # each cell's value of one count, if the values were normalised
+    factors: np.ndarray | None  # each cell's median depth / depth
     largest: float
 
     def amounts(self, block: GeneBlock) -> np.ndarray:
-        if self.units is None:
-            return block.values
-        counts = to_linear(block.values, self.scale)
-        counts /= self.units[block.cells]
-        return np.rint(counts, out=counts).clip(1, 2**32 - 1, out=counts).astype(np.uint32)
+        return counts_of(block, self.scale, self.units)
 
     def of(self, block: GeneBlock) -> tuple[np.ndarray, np.ndarray]:
         """Each entry's level and linear value."""
@@ -65,6 +71,14 @@ class BinLevels:
     factors: np.ndarray | None
     largest: float  # on the linear scale, normalised
     bin_size: float
+
+    @classmethod
+    def normalized_to(cls, target: float, scale: str, depth: np.ndarray, survey: Survey, bin_size: float) -> "BinLevels":
+        """Counts are scaled from their cell's depth to the target. Other values stay as they are."""
+        if scale != "counts":
+            return cls(scale, None, float(survey.largest.max()), bin_size)
+        factors = np.divide(target, depth, out=np.zeros(len(depth)), where=depth > 0)
+        return cls(scale, factors, float((survey.largest * factors).max()), bin_size)
 
     def amounts(self, block: GeneBlock) -> np.ndarray:
         return to_linear(block.values, self.scale)

@@ -75,7 +75,7 @@ class Classes:
         return np.stack([sums[group], np.where(rest, by_pool[pool] - sums[group], sums[reference])])
 
 
-def match(design: Design, log_depth: np.ndarray | None, thin: bool, composition: np.ndarray | None = None) -> Matching:
+def match(design: Design, log_depth: np.ndarray | None = None, thin: bool = False, composition: np.ndarray | None = None) -> Matching:
     """Lay out the slots and strata.
 
     Args:

@@ -1,0 +1,64 @@
+"""Test every gene between groups of cells.
+
+examples:
+  sigemd run cells.h5ad --groupby cell_type --out markers.csv
+  sigemd run atlas.zarr --groupby condition --reference control --out result.parquet
+"""
+
+import argparse
+from typing import Any
+
+from sigemd_dask.cli.ingest import add_input_arguments, input_options
+from sigemd_dask.methods import METHODS
+
+# The options of `sd.run` by section of the help. One that is not given is not passed on, so defaults stand once.
+OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
+    "what to compare": {
+        "reference": {"metavar": "LABEL", "help": "the label to compare each group with (default: the rest)"},
+        "groups": {"nargs": "+", "metavar": "LABEL", "help": "test only these labels"},
+        "exclude": {"nargs": "+", "metavar": "LABEL", "help": "leave these labels out of every comparison"},
+        "within": {"metavar": "COLUMN", "help": "repeat the comparisons inside each level of this column"},
+        "sample": {"metavar": "COLUMN", "help": "the replicates, such as donors (default: cells)"},
+        "batch": {"metavar": "COLUMN", "help": "compare only cells of the same batch"},
+        "cells": {"metavar": "QUERY", "help": "use only the cells that meet a query on obs, such as 'age > 40'"},
+        "genes": {"nargs": "+", "metavar": "GENE", "help": "test only these genes"},
+        "gene_symbols": {"metavar": "COLUMN", "help": "the var column of gene symbols"},
+        "depth": {"metavar": "COLUMN", "help": "each cell's true total, for a matrix of only some genes"},
+    },
+    "how to test": {
+        "method": {"choices": METHODS, "help": "(default: sigemd)"},
+        "fdr": {"type": float, "help": "the false discovery rate of `significant` (default: 0.05)"},
+        "correct": {"choices": ("comparison", "all"), "help": "correct each comparison alone (default), or all as one"},
+        "seed": {"type": int, "help": "fixes every random draw (default: 0)"},
+    },
+    "the method's own options": {
+        "match_depth": {"action": argparse.BooleanOptionalAction, "help": "compare cells of like depth (default)"},
+        "zeros": {"choices": ("auto", "keep", "drop"), "help": "(default: auto, as the zero model decides)"},
+        "bin_size": {"type": float, "help": "the histograms' step in log2 units (default: 0.2)"},
+        "permutations": {"type": int, "metavar": "K", "help": "draw K permutations instead of computing the tail"},
+    },
+    "where": {
+        "out": {"metavar": "FILE", "help": "write the table to a .csv, .tsv or .parquet file"},
+        "overwrite": {"action": "store_true", "help": "replace that file if it exists"},
+        "block_entries": {"type": int, "metavar": "N", "help": "the most nonzero entries in one task"},
+    },
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", help="a store, or any file that `sigemd ingest` reads")
+    parser.add_argument("--groupby", required=True, metavar="COLUMN", help="the obs column whose labels are compared")
+    for title, options in OPTIONS.items():
+        section = parser.add_argument_group(title)
+        for name, settings in options.items():
+            section.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **settings)
+    add_input_arguments(parser)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    from sigemd_dask.api import plan
+
+    given = {name: value for name, value in vars(arguments).items() if any(name in part for part in OPTIONS.values())}
+    with plan(arguments.source, arguments.groupby, **given, **input_options(arguments)) as planned:
+        print(planned.compute())
+    print(f"Wrote {given['out']}" if "out" in given else "No table was written; --out names a file for it.")

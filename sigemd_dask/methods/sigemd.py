@@ -1,0 +1,76 @@
+"""The default method: the Earth Mover's Distance between cells of like depth, and its permutation null's tail."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from dask.delayed import Delayed
+
+from sigemd_dask.design import FEWEST_CELLS, Design
+from sigemd_dask.kernels.histogram import GROUP, REFERENCE
+from sigemd_dask.methods.base import Columns, Findings, Job
+from sigemd_dask.methods.depth import Depth, measure_depth
+from sigemd_dask.methods.distribution_test import DistributionTest, Setup
+from sigemd_dask.methods.histograms import Histogrammer
+from sigemd_dask.methods.matching import match
+from sigemd_dask.methods.options import require_choice
+from sigemd_dask.methods.zero_model import LEVEL, make_zero_model
+
+
+@dataclass(frozen=True)
+class SigEMD(DistributionTest):
+    """Options:
+
+    match_depth: compare only cells of like depth. If False, normalised values are tested as they are.
+    zeros: "auto" lets the zero model choose for each gene; or "keep" or "drop".
+    bin_size: the histograms' step, in log2 units.
+    permutations: draw this many permutations instead of computing the null's tail.
+    """
+
+    match_depth: bool = True
+    zeros: str = "auto"
+    bin_size: float = 0.2
+    permutations: int | None = None
+
+    honours = frozenset({"batch", "depth"})
+
+    def __post_init__(self) -> None:
+        require_choice("match_depth", self.match_depth, (True, False))
+        require_choice("zeros", self.zeros, ("auto", "keep", "drop"))
+        super().__post_init__()
+
+    def setup(self, job: Job) -> Delayed:
+        depth = measure_depth(job, self.match_depth, self.bin_size)
+        return job.engine.call("setup", self._setup, job.shared_design, depth, job.seed)
+
+    def _setup(self, design: Design, depth: Depth, seed: int) -> Setup:
+        matching = match(design, depth.log_depth, depth.are_counts, depth.composition)
+        too_few = np.flatnonzero(matching.matched.min(1) < FEWEST_CELLS).tolist()
+        reason = "too few of its cells meet a cell of the other side " + (
+            "in their batch." if depth.log_depth is None else "at their depth; match_depth=False compares all cells."
+        )
+        zeros = "keep" if self.zeros == "auto" and depth.covariate is None else self.zeros
+        covariate = np.zeros(len(design.used)) if depth.covariate is None else depth.covariate
+        findings = Findings(
+            depth.notes,
+            dict.fromkeys(too_few, reason),
+            depth.details | {"zeros": zeros},
+            {
+                "matched_group": matching.matched[:, GROUP],
+                "matched_reference": matching.matched[:, REFERENCE],
+                "thinned_to_group": matching.kept[:, GROUP],
+                "thinned_to_reference": matching.kept[:, REFERENCE],
+            },
+        )
+        histogrammer = Histogrammer.of(design, depth.levels, matching, covariate, self.bin_size)
+        zero_model = make_zero_model(design, covariate)
+        return Setup(histogrammer, zero_model, zeros, self.bin_size, seed, 2.0**-depth.composition, findings)
+
+    def drawn_pvalues(self, exceedances: np.ndarray, setup: Setup) -> Columns:
+        assert self.permutations is not None
+        return self.tail_pvalues(np.log((exceedances + 1) / (self.permutations + 1)), setup)
+
+    def tail_pvalues(self, log_p: np.ndarray, setup: Setup) -> Columns:
+        if setup.zeros == "auto":
+            # The labels chose the branch. A union bound over both pays for that: p + min(p, 0.05).
+            log_p = np.logaddexp(log_p, np.minimum(log_p, np.log(LEVEL))).clip(max=0)
+        return super().tail_pvalues(log_p, setup)
