@@ -1,0 +1,83 @@
+"""Real cells, split and altered so that the true answer is known. Every scenario labels its sides in obs.side."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import scipy.sparse as sp
+
+DATA = Path(os.environ.get("SIGEMD_TEST_DATA", Path(__file__).parents[2] / "shared")) / "data"
+PLANTED_SHARE = 0.1
+
+
+@cache
+def _read(name):
+    return ad.read_h5ad(DATA / "expression" / f"{name}.h5ad")
+
+
+def load(name, query=None):
+    adata = _read(name)
+    return (adata if query is None else adata[adata.obs.eval(query).to_numpy()]).copy()
+
+
+def pbmc():
+    return load("pbmc3k", "cell_type.notna()")
+
+
+def cd4_cells():
+    return load("pbmc3k", "cell_type in ['Naive CD4 T', 'Memory CD4 T']")
+
+
+def split(adata, rng, size=None):
+    """Put `size` random cells, by default half, on side "a". var.changed marks genes that truly differ."""
+    chosen = rng.permutation(adata.n_obs) < (size or adata.n_obs // 2)
+    adata.obs["side"] = np.where(chosen, "a", "b")
+    adata.var["changed"] = False
+    return adata
+
+
+def thin(adata, rng, keep, genes=True):
+    """Keep each count of side "a" with this probability, in the given genes."""
+    counts = sp.coo_matrix(adata.X, copy=True)
+    hit = (adata.obs["side"].to_numpy() == "a")[counts.row] & np.broadcast_to(genes, adata.n_vars)[counts.col]
+    counts.data[hit] = rng.binomial(counts.data[hit].astype(np.int64), keep)
+    counts.eliminate_zeros()
+    adata.X = counts.tocsr()
+    return adata
+
+
+def plant(adata, rng, share=PLANTED_SHARE):
+    """Halve side "a"'s counts in a share of the genes."""
+    adata.var["changed"] = rng.random(adata.n_vars) < share
+    return thin(adata, rng, 0.5, adata.var["changed"].to_numpy())
+
+
+def add_abundant_genes(adata, rng, share=0.3, genes=3, spread=0.0):
+    """Add genes that take a share of side "a"'s counts, as haemoglobin does. `spread` varies it between cells."""
+    totals = np.asarray(adata.X.sum(1)).ravel() * (adata.obs["side"].to_numpy() == "a")
+    means = totals * share / (1 - share) / genes * rng.lognormal(-(spread**2) / 2, spread, adata.n_obs)
+    added = ad.AnnData(sp.csr_matrix(rng.poisson(means[:, None], (adata.n_obs, genes)).astype(np.float32)), adata.obs[[]])
+    added.var_names = [f"added{number}" for number in range(genes)]
+    added.var["changed"] = True
+    joined = ad.concat([adata, added], axis=1)
+    joined.obs = adata.obs
+    return joined
+
+
+def rna_mixes():
+    """One RNA mix at high and low amounts: a real null that differs only in depth."""
+    adata = load("tian2019_rnamix_celseq2", "mix in [1, 2, '1', '2']")
+    adata.obs["side"] = np.where(adata.obs["mRNA_amount"].astype(float) > 10, "a", "b")
+    adata.var["changed"] = False
+    return adata
+
+
+def logged(adata, target=1e4):
+    """What scanpy's normalize_total and log1p make of counts."""
+    adata = adata.copy()
+    totals = np.asarray(adata.X.sum(1)).ravel()
+    adata.X = sp.csr_matrix(sp.diags((target / totals.clip(1)).astype(np.float32)) @ adata.X).log1p()
+    adata.uns["log1p"] = {"base": None}
+    return adata
