@@ -72,7 +72,7 @@ def table_space(histograms: Histograms) -> TableSpace:
 def distances(histograms: Histograms, zeros: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each test's distance and its signed part, in bins."""
     distance, shift = np.zeros((2, len(zeros)))
-    _distances(*histograms, zeros, *table_space(histograms), distance, shift)
+    _distances(histograms.starts, histograms.atoms, zeros, *table_space(histograms), distance, shift)
     return distance, shift
 
 

@@ -10,6 +10,7 @@ from sigemd_dask.kernels.tally import Tally
 
 GROUP, REFERENCE = 0, 1
 ZERO_BIN = -1
+_FOUND, _LOST = 0, 1
 
 # A slot's part in one side of a stratum. "Rest" is the pooled slot, and the group's own slots with sign -1.
 TERM = np.dtype([("slot", np.int32), ("sign", np.int32), ("binning", np.int32)], align=True)
@@ -34,17 +35,20 @@ class Recipe(NamedTuple):
 class Histograms(NamedTuple):
     starts: np.ndarray  # of each test, into `atoms`; tests run by gene, then by comparison
     atoms: np.ndarray
+    survival: np.ndarray  # tests by sides: the share of nonzero cells that stay so after thinning
 
 
 def gather_histograms(tally: Tally, recipe: Recipe, seed: int) -> Histograms:
     starts = np.zeros(len(tally.starts) * (len(recipe.stratum_starts) - 1) + 1, np.int64)
     n_bins = int(recipe.bins[:, -1].max()) + 1
-    scratch = np.zeros((2, n_bins + 1)), np.zeros(recipe.bins.shape[1])
+    scratch = np.zeros((2, n_bins + 1)), np.zeros(recipe.bins.shape[1]), np.zeros((2, 2))
     atoms = np.empty(4 * len(tally.starts) * len(recipe.strata) + n_bins + 1, ATOM)
-    done = 0
-    while (done := _gather(tally.starts, tally.entries, *recipe, seed, done, starts, atoms, *scratch)) < len(starts) - 1:
+    survival, done = np.ones((len(starts) - 1, 2)), 0
+    while True:
+        done = _gather(tally.starts, tally.entries, *recipe, seed, done, starts, atoms, survival, *scratch)
+        if done == len(survival):
+            return Histograms(starts, atoms[: starts[-1]], survival)
         atoms = np.concatenate([atoms, np.empty_like(atoms)])
-    return Histograms(starts, atoms[: starts[-1]])
 
 
 @kernel
@@ -60,14 +64,18 @@ def _gather(
     first_test: int,
     starts: np.ndarray,
     atoms: np.ndarray,
+    survival: np.ndarray,
     by_bin: np.ndarray,
     by_level: np.ndarray,
+    detections: np.ndarray,
 ) -> int:
     """Fill in tests from `first_test` on, and return the first one for which `atoms` had no room."""
     n_comparisons = len(stratum_starts) - 1
     for test in range(first_test, len(starts) - 1):
         own, comparison = entry_starts[test // n_comparisons], test % n_comparisons
         filled, carry = starts[test], -1.0
+        for side in range(2):
+            detections[side, _FOUND] = detections[side, _LOST] = 0
         for index in range(stratum_starts[comparison], stratum_starts[comparison + 1]):
             if filled + by_bin.shape[1] > len(atoms):
                 return test
@@ -81,13 +89,19 @@ def _gather(
                     if first == stop:
                         continue
                     high = max(high, bins[term.binning, entries[stop - 1].level])
+                    found = 0
+                    for entry in range(first, stop):
+                        found += entries[entry].cells
+                    detections[side, _FOUND] += term.sign * found
                     if thinning < 0:
                         low = min(low, bins[term.binning, entries[first].level])
                         for entry in range(first, stop):
                             by_bin[side, bins[term.binning, entries[entry].level]] += term.sign * entries[entry].cells
                     else:
                         low = min(low, bins[term.binning, 1])
-                        _thin(entries[first:stop], term.sign, thinnings[thinning], bins[term.binning], by_level, by_bin[side])
+                        detections[side, _LOST] += _thin(
+                            entries[first:stop], term.sign, thinnings[thinning], bins[term.binning], by_level, by_bin[side]
+                        )
             if stratum.thinning >= 0 and high >= 0:
                 if carry < 0:
                     last = strata[stratum_starts[comparison + 1] - 1].bounds[2]
@@ -95,22 +109,26 @@ def _gather(
                 carry = _round(by_bin[stratum.thinned_side], low, high, carry)
             filled = _append_stratum(by_bin, low, high, stratum.cells[GROUP], stratum.cells[REFERENCE], atoms, filled)
         starts[test + 1] = filled
+        for side in range(2):
+            if detections[side, _FOUND]:
+                survival[test, side] = 1 - detections[side, _LOST] / detections[side, _FOUND]
     return len(starts) - 1
 
 
 @lean_kernel
 def _thin(
     entries: np.ndarray, sign: int, chances: np.ndarray, bins: np.ndarray, by_level: np.ndarray, by_bin: np.ndarray
-) -> None:
-    """Add the cells that each bin would expect if every count were kept with one probability."""
+) -> float:
+    """Add the cells that each bin would expect if every count were kept with one chance. Returns those left at 0."""
     for entry in range(len(entries)):
         level, cells = entries[entry].level, sign * entries[entry].cells
         for lower in range(level + 1):
             by_level[lower] += cells * np.float64(chances[level, lower])
-    by_level[0] = 0
+    lost, by_level[0] = by_level[0], 0
     for level in range(1, entries[len(entries) - 1].level + 1):
         by_bin[bins[level]] += by_level[level]
         by_level[level] = 0
+    return lost
 
 
 @lean_kernel

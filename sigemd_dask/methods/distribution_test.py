@@ -52,7 +52,8 @@ class Batch:
 
     @cached_property
     def zero_pvalue(self) -> np.ndarray:
-        return self.setup.zero_model.pvalues(self.tally.sums, self.design)
+        survival = np.stack([self.by_comparison(side) for side in self.histograms.survival.T])
+        return self.setup.zero_model.pvalues(self.tally.sums, self.design, survival)
 
     @cached_property
     def zeros(self) -> np.ndarray:

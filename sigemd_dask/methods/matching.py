@@ -6,7 +6,6 @@ strata are cut there, and the deeper side's counts are thinned by the difference
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,21 +13,13 @@ import pandas as pd
 from sigemd_dask.design import Design
 from sigemd_dask.kernels.histogram import GROUP, REFERENCE, STRATUM, TERM
 from sigemd_dask.kernels.tally import Slots
+from sigemd_dask.methods.classes import Classes, Part
 
 # The finest grid of log2 depth. Strata are runs of its steps.
 STEP = 1 / 8
 # A difference between the sides is acted on from this many standard errors.
 EVIDENT = 2.5
 FEWEST_CELLS_FOR_STRATA = 16
-
-
-class Part(NamedTuple):
-    """One batch of one comparison, in classes. A class is the cells of one population in one batch."""
-
-    comparison: int
-    group: int
-    reference: int  # -1 for the rest of the pool, which is every class of this level and batch
-    pool: int
 
 
 @dataclass(frozen=True)
@@ -44,37 +35,6 @@ class Matching:
     kept: np.ndarray  # comparisons by sides: the share of counts left after thinning
 
 
-class Classes:
-    """The used cells by level, batch and group, in that order."""
-
-    def __init__(self, design: Design) -> None:
-        self.cells = np.flatnonzero(design.used)
-        n_groups, n_batches = len(design.group.labels), len(design.batch.labels)
-        pool = design.within.codes[self.cells].astype(np.int64) * n_batches + design.batch.codes[self.cells]
-        self.of_cell, keys = pd.factorize(pool * n_groups + design.group.codes[self.cells], sort=True)
-        self.pool, pool_keys = pd.factorize(keys // n_groups, sort=True)
-        self.population = (pool_keys[self.pool] // n_batches * n_groups + keys % n_groups).astype(np.int32)
-        self.sizes = np.bincount(self.of_cell)
-
-        number = {key: index for index, key in enumerate(zip(self.pool.tolist(), (keys % n_groups).tolist(), strict=True))}
-        of_population = pd.Series(self.population).groupby(self.population).indices
-        classes_in_pool = np.bincount(self.pool)
-        self.parts = []
-        for index, (level, group, reference) in enumerate(design.comparisons):
-            for own in of_population[level * n_groups + group].tolist():
-                own_pool = int(self.pool[own])
-                if classes_in_pool[own_pool] > 1 if reference < 0 else (own_pool, reference) in number:
-                    self.parts.append(Part(index, own, number.get((own_pool, reference), -1), own_pool))
-        self.comparison_of_part = np.array([part.comparison for part in self.parts], np.int64)
-
-    def side_sums(self, sums: np.ndarray) -> np.ndarray:
-        """Turn sums by class (the first axis) into sides by parts."""
-        _, group, reference, pool = np.array(self.parts, np.int64).reshape(-1, 4).T
-        by_pool = np.add.reduceat(sums, np.flatnonzero(np.diff(self.pool, prepend=-1)))
-        rest = (reference < 0).reshape(-1, *[1] * (sums.ndim - 1))
-        return np.stack([sums[group], np.where(rest, by_pool[pool] - sums[group], sums[reference])])
-
-
 def match(design: Design, log_depth: np.ndarray | None = None, thin: bool = False, composition: np.ndarray | None = None) -> Matching:
     """Lay out the slots and strata.
 
@@ -85,7 +45,7 @@ def match(design: Design, log_depth: np.ndarray | None = None, thin: bool = Fals
     """
     classes = Classes(design)
     depth = np.zeros(len(classes.cells)) if log_depth is None else log_depth[classes.cells]
-    offsets, widths, precisions = _align(classes, depth, len(design.comparisons))
+    offsets, widths, precisions = _align(classes, depth)
     offsets = offsets * thin
     excess = offsets if composition is None else offsets + composition[classes.comparison_of_part]
     # Rounded well within its error, so that the many comparisons of a screen share a few thinnings.
@@ -129,7 +89,7 @@ def match(design: Design, log_depth: np.ndarray | None = None, thin: bool = Fals
     )
 
 
-def _align(classes: Classes, depth: np.ndarray, n_comparisons: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _align(classes: Classes, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each part: how much deeper its group is, its strata's width in steps, and the precision of the former."""
     sizes, sums, squares = (classes.side_sums(np.bincount(classes.of_cell, depth**power)) for power in range(3))
     means = sums / sizes
@@ -137,7 +97,7 @@ def _align(classes: Classes, depth: np.ndarray, n_comparisons: int) -> tuple[np.
     difference, weight = means[GROUP] - means[REFERENCE], 1 / (1 / sizes).sum(0)
 
     def over_batches(values: np.ndarray) -> np.ndarray:
-        return np.bincount(classes.comparison_of_part, values, n_comparisons)[classes.comparison_of_part]
+        return classes.over_batches(values)[classes.comparison_of_part]
 
     total_weight = over_batches(weight)
     common, pooled_variance = (over_batches(weight * values) / total_weight for values in (difference, variance))
@@ -149,7 +109,7 @@ def _align(classes: Classes, depth: np.ndarray, n_comparisons: int) -> tuple[np.
     # A histogram's usual bin width for the smaller side: narrow enough to match, wide enough to hold both sides.
     widths = np.maximum(1, np.round(2 * np.sqrt(variance) * sizes.min(0) ** (-1 / 3) / STEP))
     widths[sizes.sum(0) < FEWEST_CELLS_FOR_STRATA] = 2**20
-    precisions = 2.0 ** np.floor(np.log2(np.clip(common_error / 2, 2**-12, 2**-6)))
+    precisions = 2.0 ** np.floor(np.log2(np.clip(0.1 / np.sqrt(total_weight), 2**-12, 2**-6)))
     return offsets, widths.astype(np.int64), precisions
 
 

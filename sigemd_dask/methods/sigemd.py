@@ -12,6 +12,7 @@ from sigemd_dask.methods.depth import Depth, measure_depth
 from sigemd_dask.methods.distribution_test import DistributionTest, Setup
 from sigemd_dask.methods.histograms import Histogrammer
 from sigemd_dask.methods.matching import match
+from sigemd_dask.methods.levels import CountLevels
 from sigemd_dask.methods.options import require_choice
 from sigemd_dask.methods.zero_model import LEVEL, make_zero_model
 
@@ -43,17 +44,16 @@ class SigEMD(DistributionTest):
         return job.engine.call("setup", self._setup, job.shared_design, depth, job.seed)
 
     def _setup(self, design: Design, depth: Depth, seed: int) -> Setup:
-        matching = match(design, depth.log_depth, depth.are_counts, depth.composition)
+        matching = match(design, depth.log_depth, isinstance(depth.levels, CountLevels), depth.composition)
         too_few = np.flatnonzero(matching.matched.min(1) < FEWEST_CELLS).tolist()
         reason = "too few of its cells meet a cell of the other side " + (
             "in their batch." if depth.log_depth is None else "at their depth; match_depth=False compares all cells."
         )
-        zeros = "keep" if self.zeros == "auto" and depth.covariate is None else self.zeros
-        covariate = np.zeros(len(design.used)) if depth.covariate is None else depth.covariate
+        zeros = "keep" if depth.panel and self.zeros == "auto" else self.zeros
         findings = Findings(
             depth.notes,
             dict.fromkeys(too_few, reason),
-            depth.details | {"zeros": zeros},
+            depth.details,
             {
                 "matched_group": matching.matched[:, GROUP],
                 "matched_reference": matching.matched[:, REFERENCE],
@@ -61,9 +61,10 @@ class SigEMD(DistributionTest):
                 "thinned_to_reference": matching.kept[:, REFERENCE],
             },
         )
-        histogrammer = Histogrammer.of(design, depth.levels, matching, covariate, self.bin_size)
-        zero_model = make_zero_model(design, covariate)
-        return Setup(histogrammer, zero_model, zeros, self.bin_size, seed, 2.0**-depth.composition, findings)
+        histogrammer = Histogrammer.of(design, depth.levels, matching, depth.covariate, self.bin_size)
+        zero_model = make_zero_model(design, depth.covariate, (matching.kept < 1).any(1))
+        factors = np.ones(len(design.comparisons)) if depth.composition is None else 2.0**-depth.composition
+        return Setup(histogrammer, zero_model, zeros, self.bin_size, seed, factors, findings)
 
     def drawn_pvalues(self, exceedances: np.ndarray, setup: Setup) -> Columns:
         assert self.permutations is not None

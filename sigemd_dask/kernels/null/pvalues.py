@@ -42,15 +42,16 @@ def tail_log_pvalues(histograms: Histograms, zeros: np.ndarray, seed: int) -> np
     log_p, space = np.zeros(len(zeros)), table_space(histograms)
     smooth = np.empty((SEGMENTS + 3, SEGMENTS)), np.empty((SEGMENTS + 3, POINTS))
     weighted = np.empty((MOST_TILTS, TABLE_SIZE)), np.empty((MOST_TILTS, TABLE_SIZE)), np.empty((4, MOST_TILTS))
-    _tail_log_pvalues(*histograms, zeros, seed, *space, *_draw_space(len(space.columns)), *smooth, *weighted, log_p)
+    scratch = *space, *_draw_space(len(space.columns)), *smooth, *weighted
+    _tail_log_pvalues(histograms.starts, histograms.atoms, zeros, seed, *scratch, log_p)
     return log_p
 
 
 def count_exceedances(histograms: Histograms, zeros: np.ndarray, seed: int, permutations: range) -> np.ndarray:
     """For each test, how many of these permutations have T >= observed. They start at a multiple of LANES."""
     counts, space = np.zeros(len(zeros), np.int64), table_space(histograms)
-    bounds = permutations.start, permutations.stop
-    _count_exceedances(*histograms, zeros, seed, *bounds, *space, *_draw_space(len(space.columns)), counts)
+    bounds, scratch = (permutations.start, permutations.stop), (*space, *_draw_space(len(space.columns)))
+    _count_exceedances(histograms.starts, histograms.atoms, zeros, seed, *bounds, *scratch, counts)
     return counts
 
 

@@ -1,0 +1,22 @@
+"""Sums of a block's normalised values by class of cell."""
+
+import numpy as np
+
+from sigemd_dask.kernels.compiling import kernel
+
+
+@kernel
+def class_moments(
+    indptr: np.ndarray, cells: np.ndarray, values: np.ndarray, factors: np.ndarray, classes: np.ndarray, n_classes: int
+) -> np.ndarray:
+    """Classes by genes by 3: the sums of y^0, y and y^2 over nonzero y = value x factor. Class -1 is left out."""
+    moments = np.zeros((n_classes, len(indptr) - 1, 3))
+    for gene in range(len(indptr) - 1):
+        for entry in range(indptr[gene], indptr[gene + 1]):
+            cell = cells[entry]
+            own, y = classes[cell], values[entry] * factors[cell]
+            if own >= 0:
+                moments[own, gene, 0] += 1
+                moments[own, gene, 1] += y
+                moments[own, gene, 2] += y * y
+    return moments

@@ -1,0 +1,82 @@
+"""By how much the genes that did not change seem to, because those that did are part of the depth.
+
+Halve a tenth of the genes and the depth falls by 5%, so every other gene seems 5% higher: with thousands of cells,
+significantly. A sample of genes measures that common shift, and the comparison's thinning takes it out.
+"""
+
+import numpy as np
+from dask.delayed import Delayed
+
+from sigemd_dask.design import Design
+from sigemd_dask.io.dataset import Dataset, GeneBlock
+from sigemd_dask.kernels.moments import class_moments
+from sigemd_dask.methods.base import Job
+from sigemd_dask.methods.classes import Classes
+from sigemd_dask.methods.levels import CountLevels
+
+# Spread evenly over the best detected genes. The very best are mostly ribosomal, and move together.
+YARDSTICKS, BEST_DETECTED = 384, 3000
+FEWEST_YARDSTICKS = 30
+FEWEST_DETECTIONS = 10
+# Up to this many entries, genes are ranked in the compared cells alone, so that a subset equals its own file.
+RECOUNTED_ENTRIES = 10_000_000
+# In log2. Where genes differ by more than this among themselves, as between cell types, there is no unchanged majority.
+CONSENSUS_SPREAD = 0.25
+BIWEIGHT_CUTOFF = 4.0
+
+
+def yardstick_genes(dataset: Dataset, design: Design) -> np.ndarray:
+    detected = dataset.survey.entries
+    if design.n_used < dataset.n_cells and detected.sum() <= RECOUNTED_ENTRIES:
+        block = dataset.read(np.arange(dataset.n_genes))
+        detected = np.diff(np.append(0, np.cumsum(design.used[block.cells]))[block.indptr])
+    ranked = np.lexsort((dataset.var.index.astype(str).to_numpy(), -detected))
+    best = ranked[: min(BEST_DETECTED, np.count_nonzero(detected))]
+    return np.sort(best[:: -(-len(best) // YARDSTICKS)])
+
+
+def measure_composition(job: Job, levels: Delayed, genes: np.ndarray) -> Delayed:
+    """The task that gives, for each comparison, the log2 ratio of group to reference in an unchanged gene."""
+    classes = job.engine.call("classes", Classes, job.shared_design)
+    ratios = job.engine.map_genes("yardsticks", _log_ratios, levels, classes, genes=genes)
+    return job.engine.call("composition", _common_shifts, ratios)
+
+
+def _log_ratios(block: GeneBlock, levels: CountLevels, classes: Classes) -> np.ndarray:
+    """The log2 ratio of mean normalised counts and its variance, each comparisons by genes; NaN for a rare gene."""
+    moments = class_moments(block.indptr, block.cells, levels.amounts(block), levels.factors, classes.of_any_cell, len(classes.sizes))
+    detected, sums, squares = np.moveaxis(classes.side_sums(moments), -1, 0)
+    sizes = classes.side_sums(classes.sizes)[..., None]
+    weights = 1 / (1 / sizes).sum(0)  # both sides weight a batch alike, so its effect cancels
+    spreads = (squares - sums**2 / sizes).clip(0) / np.maximum(sizes - 1, 1)
+    means, variances, detected = (
+        np.stack([classes.over_batches(side) for side in values])
+        for values in (weights * sums / sizes, weights**2 * spreads / sizes, detected)
+    )
+    means = np.where(detected >= FEWEST_DETECTIONS, means, np.nan)
+    relative = variances / means**2
+    logs = (np.log(means) + relative / 2) / np.log(2)
+    return np.stack([logs[0] - logs[1], relative.sum(0) / np.log(2) ** 2 + 1e-12])
+
+
+def _common_shifts(blocks: list[np.ndarray]) -> np.ndarray:
+    return np.array([common_shift(*pair) for pair in zip(*np.concatenate(blocks, 2), strict=True)])
+
+
+def common_shift(ratios: np.ndarray, variances: np.ndarray) -> float:
+    """Tukey's biweight of the ratios, each with its own variance plus the genes' real spread; 0 unless evident."""
+    order = np.lexsort((variances, ratios))[: np.count_nonzero(~np.isnan(ratios))]
+    if len(order) < FEWEST_YARDSTICKS:
+        return 0.0
+    ratios, variances = ratios[order], variances[order]
+    centre, spread = ratios[len(ratios) // 2], 0.0
+    for _ in range(4):
+        # The spread at which half of the genes lie within 0.8 deviations: a null's 0.67, allowing for changed genes.
+        needed = ((ratios - centre) / 0.8) ** 2 - variances
+        spread = max(0.0, np.partition(needed, len(needed) // 2)[len(needed) // 2])
+        precisions = 1 / (variances + spread + variances[np.argpartition(variances, 8)[8]])
+        weights = precisions * (1 - (ratios - centre) ** 2 * precisions / BIWEIGHT_CUTOFF**2).clip(0) ** 2
+        centre = weights @ ratios / weights.sum()
+    if centre**2 * weights.sum() < 2.5**2:
+        return 0.0
+    return float(centre / (1 + (spread / CONSENSUS_SPREAD**2) ** 2))
