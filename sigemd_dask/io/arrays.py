@@ -1,0 +1,105 @@
+"""Arrays in HDF5 and Zarr files that pickle as an address, and open the file for each read."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+
+from sigemd_dask.errors import InputError
+from sigemd_dask.io.locations import Location
+
+_DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+
+
+@dataclass(frozen=True)
+class Container:
+    """An HDF5 file, or a Zarr folder or zip file."""
+
+    location: Location
+    is_hdf5: bool
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """The root group. What a library raises about a broken file becomes an InputError."""
+        try:
+            with ExitStack() as stack:
+                yield self._root(stack)
+        except InputError:
+            raise
+        except (OSError, KeyError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile) as error:
+            raise self.unreadable(error) from error
+
+    def unreadable(self, error: Exception) -> InputError:
+        return InputError(
+            f"Cannot read {self.location}: {error}. If it was cut short or damaged, download or write it again; "
+            "if another program is writing it, close that first."
+        )
+
+    def _root(self, stack: ExitStack) -> Any:
+        location = self.location
+        if self.is_hdf5:
+            return stack.enter_context(
+                h5py.File(location.url if location.is_local else stack.enter_context(location.open()), "r")
+            )
+        import zarr
+
+        return zarr.open_group(zarr_store(location, read_only=True), mode="r", use_consolidated=False)
+
+
+def zarr_store(location: Location, *, read_only: bool) -> Any:
+    from zarr.storage import FsspecStore, LocalStore
+
+    if location.is_local:
+        return LocalStore(location.url, read_only=read_only)
+    return FsspecStore.from_url(location.url, dict(location.storage_options), read_only=read_only)
+
+
+class StoredArray:
+    def __init__(self, container: Container, array: Any) -> None:
+        self.container, self.key = container, array.name.lstrip("/")
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+
+    def __getitem__(self, where: Any) -> np.ndarray:
+        with self.container.open() as root:
+            array = root[self.key]
+            if self.container.is_hdf5 and array.ndim == 1 and _filters(array) in ([_DEFLATE], [_SHUFFLE, _DEFLATE]):
+                return _inflate(array, *where.indices(len(array))[:2])
+            return np.asarray(array[where])
+
+
+def _filters(array: h5py.Dataset) -> list[int]:
+    properties = array.id.get_create_plist()
+    return [properties.get_filter(position)[0] for position in range(properties.get_nfilters())]
+
+
+def _inflate(array: h5py.Dataset, start: int, stop: int) -> np.ndarray:
+    """Decompress with zlib, which threads can do at once; h5py would hold its one lock throughout."""
+    length, dtype, shuffled = array.chunks[0], array.dtype, array.shuffle
+    result = np.empty(stop - start, dtype)
+    for first in range(start - start % length, stop, length):
+        low, high = max(first, start), min(first + length, stop)
+        try:
+            skipped_filters, packed = array.id.read_direct_chunk((first,))
+        except (RuntimeError, OSError):  # A chunk that was never written, which h5py fills in.
+            skipped_filters = True
+        if skipped_filters:
+            result[low - start : high - start] = array[low:high]
+            continue
+        chunk = np.frombuffer(zlib.decompress(packed, bufsize=length * dtype.itemsize), np.uint8)
+        if shuffled:
+            chunk = np.stack(list(chunk.reshape(dtype.itemsize, -1)), axis=1).reshape(-1)
+        result[low - start : high - start] = chunk.view(dtype)[low - first : high - first]
+    return result
+
+
+def as_text(values: Any) -> np.ndarray:
+    """An array with any bytes in it decoded."""
+    values = np.asarray(values)
+    if values.dtype.kind in "SO" and values.size and isinstance(values.flat[0], bytes):
+        return np.array([value.decode(errors="backslashreplace") for value in values], object)
+    return values

@@ -1,0 +1,85 @@
+"""Where an input or a store lies: a local path, or a URL that fsspec knows."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import fsspec
+
+from sigemd_dask.errors import InputError
+
+
+@dataclass(frozen=True)
+class Location:
+    """An address that pickles, and that means the same in a worker with another working folder."""
+
+    url: str
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, address: "str | os.PathLike[str] | Location", options: Mapping[str, Any] | None = None) -> "Location":
+        if isinstance(address, Location):
+            return address
+        url = os.fspath(address).removeprefix("file://")
+        if "://" not in url:
+            return cls(str(Path(url).expanduser().resolve()))
+        return cls(url.rstrip("/"), dict(options or {}))
+
+    def __str__(self) -> str:
+        # The query of a signed URL is a secret, and must not reach messages or saved results.
+        return self.url if self.is_local else self.url.partition("?")[0]
+
+    def __truediv__(self, name: str) -> "Location":
+        return replace(self, url=f"{self.url}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def name(self) -> str:
+        return Path(str(self)).name
+
+    @property
+    def parent(self) -> "Location":
+        return replace(self, url=str(Path(self.url).parent) if self.is_local else str(self).rpartition("/")[0])
+
+    @property
+    def fs(self) -> Any:
+        return self._resolve()[0]
+
+    @property
+    def path(self) -> str:
+        """The address as `fs` takes it."""
+        return self._resolve()[1]
+
+    def _resolve(self) -> tuple[Any, str]:
+        if self.is_local:
+            return fsspec.filesystem("file"), self.url
+        try:
+            # A remembered listing would hide what another process has written since.
+            return fsspec.url_to_fs(self.url, **{"use_listings_cache": False, **self.storage_options})
+        except (ImportError, ValueError) as error:
+            raise InputError(f"Cannot reach {self}: {error}") from error
+
+    def exists(self) -> bool:
+        return bool(self.fs.exists(self.path))
+
+    def is_folder(self) -> bool:
+        return bool(self.fs.isdir(self.path))
+
+    def children(self) -> list[str]:
+        return sorted(Path(child).name for child in self.fs.ls(self.path, detail=False))
+
+    def open(self, *, decompress: bool = False) -> Any:
+        """A binary file, decompressed as its name says if so asked."""
+        return self.fs.open(
+            self.path, "rb", compression=fsspec.utils.infer_compression(self.name) if decompress else None
+        )
+
+    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        """A range of bytes. A negative start counts from the end."""
+        fs, path = self._resolve()
+        return bytes(fs.cat_file(path, start=start, end=stop))

@@ -1,0 +1,85 @@
+"""Serve blocks of genes from a matrix in memory, which is neither copied nor changed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.io.matrix import CompressedMatrix, DenseMatrix, Matrix, computable_type, offsets_of, rows_from
+from sigemd_dask.kernels.transposition import gather_dense_columns, gather_sparse_columns
+
+
+def lies_in_memory(matrix: Matrix) -> bool:
+    """Whether the kernels can read the matrix's own arrays."""
+    if matrix.portable or not isinstance(matrix, CompressedMatrix | DenseMatrix):
+        return False
+    dtype = (matrix.values if isinstance(matrix, CompressedMatrix) else matrix.array).dtype
+    return bool(dtype == computable_type(dtype))
+
+
+def runs_of(positions: np.ndarray) -> list[tuple[int, int]]:
+    """Ascending positions as ranges of neighbours."""
+    runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+    return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+
+
+@dataclass(frozen=True)
+class MemoryReader:
+    """Reads a dense matrix, or a sparse one whose indices ascend."""
+
+    matrix: Matrix
+    gene_offsets: np.ndarray  # of the nonzero entries
+    value_type: np.dtype
+
+    def __call__(self, genes: np.ndarray) -> GeneBlock:
+        genes, matrix = np.asarray(genes, np.int64), self.matrix
+        if isinstance(matrix, CompressedMatrix) and matrix.by_cell:
+            return GeneBlock(genes, *_gather(matrix, genes, self.gene_offsets, self.value_type))
+        indptr, cells, values = _room_for(genes, self.gene_offsets, self.value_type)
+        if isinstance(matrix, CompressedMatrix):
+            self._copy_genes(matrix, genes, cells, values)
+        elif isinstance(matrix, DenseMatrix):
+            gather_dense_columns(matrix.array, genes, indptr[:-1].copy(), cells, values)
+        return GeneBlock(genes, indptr, cells, values)
+
+    def _copy_genes(self, matrix: CompressedMatrix, genes: np.ndarray, cells: np.ndarray, values: np.ndarray) -> None:
+        position = 0
+        for start, stop in runs_of(genes):
+            stored = slice(matrix.offsets[start], matrix.offsets[stop])
+            nonzero = self.gene_offsets[stop] - self.gene_offsets[start]
+            kept = slice(None) if nonzero == stored.stop - stored.start else matrix.values[stored] != 0
+            cells[position : position + nonzero] = matrix.indices[stored][kept]
+            values[position : position + nonzero] = matrix.values[stored][kept]
+            position += nonzero
+
+
+class CellsOfColumns(Matrix):
+    """A CSC matrix in memory, with ascending indices, read by cell."""
+
+    by_cell, portable = True, False
+
+    def __init__(self, matrix: CompressedMatrix, detected: np.ndarray) -> None:
+        self.matrix, self.n_columns, self.offsets = matrix, matrix.n_rows, offsets_of(detected)
+
+    def read(self, start: int, stop: int) -> sparse.csr_array:
+        indptr, genes, values = _gather(self.matrix, np.arange(start, stop), self.offsets, self.matrix.values.dtype)
+        return rows_from(indptr, genes.view(np.int32), values, self.n_columns)
+
+
+def _room_for(columns: np.ndarray, offsets: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    indptr = offsets_of(offsets[columns + 1] - offsets[columns])
+    return indptr, np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], dtype)
+
+
+def _gather(
+    matrix: CompressedMatrix, columns: np.ndarray, column_offsets: np.ndarray, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    indptr, rows, values = _room_for(columns, column_offsets, dtype)
+    if len(rows):
+        first = int(columns[0])
+        cursors = np.full(columns[-1] + 1 - first, -1)
+        cursors[columns - first] = indptr[:-1]
+        share_before = column_offsets[first] / column_offsets[-1]
+        gather_sparse_columns(matrix.offsets, matrix.indices, matrix.values, first, share_before, cursors, rows, values)
+    return indptr, rows, values
