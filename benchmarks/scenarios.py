@@ -58,7 +58,9 @@ def add_abundant_genes(adata, rng, share=0.3, genes=3, spread=0.0):
     """Add genes that take a share of side "a"'s counts, as haemoglobin does. `spread` varies it between cells."""
     totals = np.asarray(adata.X.sum(1)).ravel() * (adata.obs["side"].to_numpy() == "a")
     means = totals * share / (1 - share) / genes * rng.lognormal(-(spread**2) / 2, spread, adata.n_obs)
-    added = ad.AnnData(sp.csr_matrix(rng.poisson(means[:, None], (adata.n_obs, genes)).astype(np.float32)), adata.obs[[]])
+    added = ad.AnnData(
+        sp.csr_matrix(rng.poisson(means[:, None], (adata.n_obs, genes)).astype(np.float32)), adata.obs[[]]
+    )
     added.var_names = [f"added{number}" for number in range(genes)]
     added.var["changed"] = True
     joined = ad.concat([adata, added], axis=1)

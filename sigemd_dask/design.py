@@ -207,7 +207,9 @@ def _codes_of(texts: Sequence[str], factor: Factor, option: str, column: object)
     codes = pd.Index(factor.labels, dtype=object).get_indexer(texts)
     if (codes < 0).any():
         unknown = examples(text for text, code in zip(texts, codes, strict=True) if code < 0)
-        raise InputError(f"{option} names {unknown}, which {column!r} lacks. Its labels are {examples(factor.labels, 20)}.")
+        raise InputError(
+            f"{option} names {unknown}, which {column!r} lacks. Its labels are {examples(factor.labels, 20)}."
+        )
     return codes
 
 

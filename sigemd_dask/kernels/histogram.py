@@ -100,7 +100,12 @@ def _gather(
                     else:
                         low = min(low, bins[term.binning, 1])
                         detections[side, _LOST] += _thin(
-                            entries[first:stop], term.sign, thinnings[thinning], bins[term.binning], by_level, by_bin[side]
+                            entries[first:stop],
+                            term.sign,
+                            thinnings[thinning],
+                            bins[term.binning],
+                            by_level,
+                            by_bin[side],
                         )
             if stratum.thinning >= 0 and high >= 0:
                 if carry < 0:

@@ -44,7 +44,9 @@ def measure_composition(job: Job, levels: Delayed, genes: np.ndarray) -> Delayed
 
 def _log_ratios(block: GeneBlock, levels: CountLevels, classes: Classes) -> np.ndarray:
     """The log2 ratio of mean normalised counts and its variance, each comparisons by genes; NaN for a rare gene."""
-    moments = class_moments(block.indptr, block.cells, levels.amounts(block), levels.factors, classes.of_any_cell, len(classes.sizes))
+    moments = class_moments(
+        block.indptr, block.cells, levels.amounts(block), levels.factors, classes.of_any_cell, len(classes.sizes)
+    )
     detected, sums, squares = np.moveaxis(classes.side_sums(moments), -1, 0)
     sizes = classes.side_sums(classes.sizes)[..., None]
     weights = 1 / (1 / sizes).sum(0)  # both sides weight a batch alike, so its effect cancels

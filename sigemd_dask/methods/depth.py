@@ -109,7 +109,11 @@ def _dominant_counts(block: GeneBlock, counts: CellCounts, n_genes: int) -> tupl
 
 
 def _depth_of_counts(
-    counts: CellCounts, survey: Survey, dominant: list[tuple[np.ndarray, np.ndarray]], names: dict[int, str], panel: bool
+    counts: CellCounts,
+    survey: Survey,
+    dominant: list[tuple[np.ndarray, np.ndarray]],
+    names: dict[int, str],
+    panel: bool,
 ) -> Depth:
     if not panel:
         totals = counts.totals - sum(sums for _, sums in dominant)
@@ -147,7 +151,9 @@ def _depth_of_values(
     levels = BinLevels.normalized_to(float(np.median(totals[design.used])), scale, totals, survey, bin_size)
     if true_depth is not None:
         log_depth = _log_depth(true_depth, design.used)
-        return Depth(levels, log_depth if match_depth else None, np.rint(log_depth * COVARIATE_STEPS), {"depth": "column"})
+        return Depth(
+            levels, log_depth if match_depth else None, np.rint(log_depth * COVARIATE_STEPS), {"depth": "column"}
+        )
     if match_depth and len(survey.entries) >= FEW_GENES:
         return Depth(levels, _log_depth(survey.detected, design.used), survey.detected, {"depth": "detected genes"})
     return Depth(levels, None, survey.detected, {"depth": "unknown" if match_depth else "unmatched"})

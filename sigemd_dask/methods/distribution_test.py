@@ -187,7 +187,9 @@ _Prepared = tuple[Columns, list[list[tuple[Histograms, np.ndarray]]]]
 
 def _permute(prepared: _Prepared, seed: int, first: int, stop: int) -> np.ndarray:
     # A skipped test counts every permutation, so the least count is that of the one that was run.
-    counts = [np.min([count_exceedances(*test, seed, range(first, stop)) for test in tests], 0) for tests in prepared[1]]
+    counts = [
+        np.min([count_exceedances(*test, seed, range(first, stop)) for test in tests], 0) for tests in prepared[1]
+    ]
     return np.concatenate(counts)
 
 

@@ -31,7 +31,11 @@ class Histogrammer:
         cls, design: Design, levels: Levels, matching: Matching, covariate: np.ndarray, bin_size: float
     ) -> "Histogrammer":
         cells = np.empty(len(design.used), CELL)
-        cells["slot"], cells["factor"], cells["covariate"] = matching.slot_of_cell, 1 if levels.factors is None else levels.factors, covariate
+        cells["slot"], cells["factor"], cells["covariate"] = (
+            matching.slot_of_cell,
+            1 if levels.factors is None else levels.factors,
+            covariate,
+        )
         bins, thinnings = levels.bins(matching.binning_depths, bin_size), levels.thinnings(matching.keep_chances)
         recipe = Recipe(matching.stratum_starts, matching.strata, matching.terms, bins, thinnings)
         return cls(design, levels, cells, matching.slots, recipe)

@@ -59,7 +59,9 @@ class CountLevels:
         return thinnings
 
     def _typical_counts(self) -> np.ndarray:
-        lowest = lowest_counts(int(count_levels(np.array([self.largest + 1]).clip(max=2**32 - 1).astype(np.uint32))[0]) + 1)
+        lowest = lowest_counts(
+            int(count_levels(np.array([self.largest + 1]).clip(max=2**32 - 1).astype(np.uint32))[0]) + 1
+        )
         return (lowest[:-1] + lowest[1:] - 1) / 2
 
 
@@ -73,7 +75,9 @@ class BinLevels:
     bin_size: float
 
     @classmethod
-    def normalized_to(cls, target: float, scale: str, depth: np.ndarray, survey: Survey, bin_size: float) -> "BinLevels":
+    def normalized_to(
+        cls, target: float, scale: str, depth: np.ndarray, survey: Survey, bin_size: float
+    ) -> "BinLevels":
         """Counts are scaled from their cell's depth to the target. Other values stay as they are."""
         if scale != "counts":
             return cls(scale, None, float(survey.largest.max()), bin_size)

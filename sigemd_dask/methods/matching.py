@@ -35,7 +35,9 @@ class Matching:
     kept: np.ndarray  # comparisons by sides: the share of counts left after thinning
 
 
-def match(design: Design, log_depth: np.ndarray | None = None, thin: bool = False, composition: np.ndarray | None = None) -> Matching:
+def match(
+    design: Design, log_depth: np.ndarray | None = None, thin: bool = False, composition: np.ndarray | None = None
+) -> Matching:
     """Lay out the slots and strata.
 
     Args:
@@ -45,11 +47,10 @@ def match(design: Design, log_depth: np.ndarray | None = None, thin: bool = Fals
     """
     classes = Classes(design)
     depth = np.zeros(len(classes.cells)) if log_depth is None else log_depth[classes.cells]
-    offsets, widths, precisions = _align(classes, depth)
-    offsets = offsets * thin
-    excess = offsets if composition is None else offsets + composition[classes.comparison_of_part]
-    # Rounded well within its error, so that the many comparisons of a screen share a few thinnings.
-    excess = np.round(excess / precisions) * precisions
+    hidden = np.zeros(len(classes.parts)) if composition is None else composition[classes.comparison_of_part]
+    excess, widths = _deeper_by(classes, depth, hidden)
+    excess *= thin
+    offsets = excess - hidden
     amounts = np.unique(np.abs(excess[excess != 0]))
 
     offset_of_class = np.zeros(len(classes.sizes))
@@ -89,28 +90,35 @@ def match(design: Design, log_depth: np.ndarray | None = None, thin: bool = Fals
     )
 
 
-def _align(classes: Classes, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each part: how much deeper its group is, its strata's width in steps, and the precision of the former."""
+def _deeper_by(classes: Classes, depth: np.ndarray, hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each part: how much deeper its group evidently is, in log2, and its strata's width in steps.
+
+    A batch takes its comparison's common difference unless it evidently has another.
+    """
     sizes, sums, squares = (classes.side_sums(np.bincount(classes.of_cell, depth**power)) for power in range(3))
     means = sums / sizes
     variance = (squares - sums * means).sum(0).clip(0) / np.maximum(sizes.sum(0) - 2, 1)
-    difference, weight = means[GROUP] - means[REFERENCE], 1 / (1 / sizes).sum(0)
+    difference, weight = means[GROUP] - means[REFERENCE] + hidden, 1 / (1 / sizes).sum(0)
 
-    def over_batches(values: np.ndarray) -> np.ndarray:
-        return classes.over_batches(values)[classes.comparison_of_part]
-
-    total_weight = over_batches(weight)
-    common, pooled_variance = (over_batches(weight * values) / total_weight for values in (difference, variance))
-    common_error = np.sqrt(pooled_variance / total_weight)
-    offsets = np.where(np.abs(common) > EVIDENT * common_error + 1e-9, common, 0)
-    own_error = np.sqrt(np.maximum(variance, pooled_variance) / weight)
-    offsets = np.where(np.abs(difference - offsets) > EVIDENT * own_error + 1e-9, difference, offsets)
+    total_weight, common, common_variance = (
+        classes.over_batches(values)[classes.comparison_of_part]
+        for values in (weight, weight * difference, weight * variance)
+    )
+    common, common_variance = common / total_weight, common_variance / total_weight
+    excess = _evident(common, np.sqrt(common_variance / total_weight))
+    excess += _evident(difference - excess, np.sqrt(np.maximum(variance, common_variance) / weight))
+    # Rounded well within what a gene could detect, so that a screen's many comparisons share a few thinnings.
+    precision = 2.0 ** np.floor(np.log2(np.clip(0.1 / np.sqrt(total_weight), 2**-12, 2**-6)))
 
     # A histogram's usual bin width for the smaller side: narrow enough to match, wide enough to hold both sides.
     widths = np.maximum(1, np.round(2 * np.sqrt(variance) * sizes.min(0) ** (-1 / 3) / STEP))
     widths[sizes.sum(0) < FEWEST_CELLS_FOR_STRATA] = 2**20
-    precisions = 2.0 ** np.floor(np.log2(np.clip(0.1 / np.sqrt(total_weight), 2**-12, 2**-6)))
-    return offsets, widths.astype(np.int64), precisions
+    return np.round(excess / precision) * precision, widths.astype(np.int64)
+
+
+def _evident(difference: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """Thinning costs counts, so a difference that may be chance is left to the strata, and so is one error of any."""
+    return np.where(np.abs(difference) > EVIDENT * error, difference - np.sign(difference) * error, 0)
 
 
 class _Grid:

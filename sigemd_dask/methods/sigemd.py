@@ -11,8 +11,8 @@ from sigemd_dask.methods.base import Columns, Findings, Job
 from sigemd_dask.methods.depth import Depth, measure_depth
 from sigemd_dask.methods.distribution_test import DistributionTest, Setup
 from sigemd_dask.methods.histograms import Histogrammer
-from sigemd_dask.methods.matching import match
 from sigemd_dask.methods.levels import CountLevels
+from sigemd_dask.methods.matching import match
 from sigemd_dask.methods.options import require_choice
 from sigemd_dask.methods.zero_model import LEVEL, make_zero_model
 

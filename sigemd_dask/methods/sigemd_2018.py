@@ -39,7 +39,9 @@ class SigEMD2018(DistributionTest):
         levels = BinLevels.normalized_to(1e6, scale, survey.total, survey, self.bin_size)
         histogrammer = Histogrammer.of(design, levels, match(design), survey.detected, self.bin_size)
         zero_model = make_zero_model(design, survey.detected)
-        return Setup(histogrammer, zero_model, "auto", self.bin_size, seed, np.ones(len(design.comparisons)), Findings())
+        return Setup(
+            histogrammer, zero_model, "auto", self.bin_size, seed, np.ones(len(design.comparisons)), Findings()
+        )
 
     def batches(self, block: GeneBlock, setup: Setup) -> Iterator[Batch]:
         histogrammer = setup.histogrammer

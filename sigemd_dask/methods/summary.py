@@ -8,7 +8,9 @@ from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.methods.base import Columns
 
 
-def summarize(sums: np.ndarray, detected: np.ndarray, design: Design, group_factor: np.ndarray | float = 1.0) -> Columns:
+def summarize(
+    sums: np.ndarray, detected: np.ndarray, design: Design, group_factor: np.ndarray | float = 1.0
+) -> Columns:
     """From sums of normalised linear expression and counts of nonzero cells, each populations by genes.
 
     log2fc = log2((m1 + e) / (m2 + e)) for the sides' means, with e = (m1 + m2) (1/400 + 1 / (4 cells detected)):

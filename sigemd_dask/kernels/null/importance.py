@@ -123,7 +123,9 @@ def _tabulate(
                 for placed in range(width):
                     k = stratum.group - placed
                     fits = k <= atom.pooled
-                    completions[at + placed] = math.exp(log_choose(atom.pooled, k) + k * eta + log_none) if fits else 0.0
+                    completions[at + placed] = (
+                        math.exp(log_choose(atom.pooled, k) + k * eta + log_none) if fits else 0.0
+                    )
                 continue
             for placed in range(width):
                 completions[at + placed] = 0
