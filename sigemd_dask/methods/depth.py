@@ -28,8 +28,8 @@ COVARIATE_STEPS = 256
 
 PANEL_NOTE = (
     "The row sums of these genes follow cell identity more than sequencing depth, as in a panel or a matrix cut to "
-    "variable genes, so cells were not normalised or matched by them, and zeros were kept. If obs holds each cell's true total, "
-    "name that column with depth."
+    "variable genes, so cells were not normalised or matched by them, and zeros were kept. "
+    "If obs holds each cell's true total, name that column with depth."
 )
 
 

@@ -121,7 +121,7 @@ def _pick_labels(
 
 @lean_kernel
 def _take(urn: np.ndarray, kinds: int, size: int, picks: int, state: int) -> int:
-    """Remove `picks` of `size` balls at random. urn[k] counts the balls of the kinds up to k; row `kinds` is scratch."""
+    """Remove `picks` of `size` balls at random. urn[k] counts those of the kinds up to k; row `kinds` is scratch."""
     for pick in range(picks):
         state = scramble(state)
         key, left = np.uint32(state), np.uint64(np.uint32(size - pick))
