@@ -1,59 +1,179 @@
 """Open any input as a Dataset, or write it as a store."""
 
 import os
-from dataclasses import fields
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sigemd_dask.engine.transposition import load, survey_in_place
-from sigemd_dask.io.anndata_files import read_anndata_file
-from sigemd_dask.io.anndata_objects import read_anndata_object
-from sigemd_dask.io.arrays import Container
-from sigemd_dask.io.dataset import Dataset
+from sigemd_dask.engine.transposition import load, survey_in_place, transpose
+from sigemd_dask.errors import InputError, examples
+from sigemd_dask.io.dataset import Dataset, GeneBlock
+from sigemd_dask.io.files import reporting_full_disk
 from sigemd_dask.io.locations import Location
-from sigemd_dask.io.source import ReaderOptions
-from sigemd_dask.io.values import ScaleClues, check_scale_name
+from sigemd_dask.io.readers import read_source
+from sigemd_dask.io.scratch import FULL_SCRATCH_REMEDY, Scratch
+from sigemd_dask.io.selection import select_cells, select_genes, with_cell_table
+from sigemd_dask.io.shards import ShardReader
+from sigemd_dask.io.source import ReaderOptions, Source
+from sigemd_dask.io.store import creating, finish, read_mark, read_store
+from sigemd_dask.io.values import Findings, ScaleClues, check_scale_name
 
 READER_OPTIONS = frozenset(option.name for option in fields(ReaderOptions))
+SMALL_ENTRIES = 2**24
+
+Address = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Ingested(os.PathLike[str]):
+    """What `ingest` wrote. It stands for the store's path, so it can be passed to `run`."""
+
+    store: str
+    cells: int
+    genes: int
+    entries: int
+    scale: str
+    notes: tuple[str, ...]
+
+    def __fspath__(self) -> str:
+        return self.store
+
+    def __repr__(self) -> str:
+        size = f"{self.cells:,} cells, {self.genes:,} genes and {self.entries:,} nonzero values (scale: {self.scale})"
+        return "\n".join((f"Wrote {self.store}: {size}.", *self.notes))
+
+
+def ingest(
+    source: Any,
+    store: Address,
+    *,
+    layer: str | None = None,
+    scale: str | None = None,
+    obs: Any = None,
+    scratch: Address | None = None,
+    overwrite: bool = False,
+    **reader_options: Any,
+) -> Ingested:
+    """Write one input, or several joined by gene, as a store that is read quickly by gene.
+
+    Parameters
+    ----------
+    source
+        An AnnData, or the path or URL of an .h5ad, AnnData Zarr, 10x folder or .h5, loom, CSV or TSV. A list of them,
+        or a dict from names to them, is joined on the genes that they share.
+    store
+        The folder or URL to write.
+    layer
+        The matrix to read: None for X, "raw" for .raw, or a layer's name.
+    scale
+        "counts", "normalized", "log1p" or "log2". Needed unless the values are counts or uns["log1p"] records it.
+    obs
+        A table of cells, or its file, joined by name.
+    scratch
+        Where to keep temporary files, about half the size of an uncompressed input. By default, beside the store.
+    overwrite
+        Replace an earlier store, once the new one is complete.
+    **reader_options
+        genome, feature_types, orientation, encoding, decimal, source_column and storage_options: see docs/inputs.md.
+    """
+    options = _checked_options(scale, reader_options)
+    target = Location.of(store, options.storage_options)
+    workspace = Scratch(target.parent.url if scratch is None and target.is_local else scratch)
+    with creating(target, overwrite=overwrite) as staged, closing(workspace):
+        opened, _ = _open(source, layer, obs, options, workspace)
+        findings, reader = transpose(opened.matrix, _clues(opened, scale), staged, workspace)
+        finish(staged, opened, findings, reader)
+    return Ingested(str(target), *opened.matrix.shape, int(reader.offsets[-1]), findings.scale, opened.notes)
 
 
 def open_dataset(
     source: Any,
     *,
     layer: str | None = None,
-    scale: Any = None,
+    scale: str | None = None,
     obs: Any = None,
     cells: Any = None,
     genes: Any = None,
-    scratch: Any = None,
+    scratch: Address | None = None,
+    check: Callable[[Source], None] | None = None,
     **reader_options: Any,
 ) -> Dataset:
-    """Open an AnnData or an .h5ad file for reading by gene."""
-    check_scale_name(scale)
-    if obs is not None or cells is not None or genes is not None:
-        raise NotImplementedError("obs=, cells= and genes=")
-    is_file = isinstance(source, str | os.PathLike)
-    if is_file:
-        opened = read_anndata_file(Container(Location.of(source), is_hdf5=True), layer)
-    else:
-        opened = read_anndata_object(source, layer)
-    clues = ScaleClues(opened.name, scale, opened.log_base, opened.alternatives)
-    findings, read = survey_in_place(opened.matrix, clues) or load(opened.matrix, clues)
-    n_cells, n_genes = opened.matrix.shape
+    """Open anything that `ingest` reads, or a store, for reading by gene.
+
+    `check` sees the input's obs and var before any value is read, so that it can refuse a mistyped column at once.
+    """
+    options, workspace = _checked_options(scale, reader_options), Scratch(scratch)
+    try:
+        opened, stored = _open(source, layer, obs, options, workspace)
+        clues = _clues(opened, scale)
+        selected_cells, cell_notes = select_cells(opened.obs, opened.matrix.shape[0], cells)
+        selected_genes, gene_notes = select_genes(opened.var, genes)
+        if check is not None:
+            check(opened)
+        findings, read = stored or _arrange_by_gene(opened, clues, workspace)
+    except BaseException:
+        workspace.close()
+        raise
     return Dataset(
         obs=opened.obs,
         var=opened.var,
         scale=findings.scale,
-        layer=layer,
+        layer=opened.layer,
         survey=findings.survey,
         read=read,
-        in_memory=True,
-        selected_cells=np.ones(n_cells, bool),
-        selected_genes=np.arange(n_genes),
-        location=opened.name if is_file else None,
+        in_memory=not isinstance(read, ShardReader),
+        selected_cells=selected_cells,
+        selected_genes=selected_genes,
+        location=opened.name if isinstance(source, str | os.PathLike) else None,
         identity=partial(str, findings.identity),
-        notes=opened.notes,
-        close=lambda: None,
+        notes=opened.notes + cell_notes + gene_notes,
+        close=workspace.close,
     )
+
+
+def _checked_options(scale: str | None, reader_options: dict[str, Any]) -> ReaderOptions:
+    check_scale_name(scale)
+    if unknown := sorted(reader_options.keys() - READER_OPTIONS):
+        raise InputError(f"No reader has the option {examples(unknown)}. They have {examples(sorted(READER_OPTIONS))}.")
+    return ReaderOptions(**reader_options)
+
+
+def _open(
+    given: Any, layer: str | None, obs: Any, options: ReaderOptions, scratch: Scratch
+) -> tuple[Source, tuple[Findings, ShardReader] | None]:
+    """The input, and for a store also what it already knows."""
+    layer, stored = None if layer == "X" else layer, None
+    table = obs
+    location = Location.of(given, options.storage_options) if isinstance(given, str | os.PathLike) else None
+    if location is not None and (mark := read_mark(location)) is not None:
+        source, findings, reader = read_store(location, mark, layer)
+        stored = findings, reader
+    else:
+        source = read_source(given, layer, options, table, scratch)
+    return source if table is None else with_cell_table(source, table), stored
+
+
+def _clues(source: Source, scale: Any) -> ScaleClues:
+    if source.scale is not None and scale not in (None, source.scale):
+        raise InputError(
+            f"{source.name} was ingested with scale={source.scale!r}, not {scale!r}. "
+            "Leave scale out, or ingest the input again."
+        )
+    subject = source.name if source.layer is None or source.scale else f"Layer {source.layer!r} of {source.name}"
+    return ScaleClues(subject, scale or source.scale, source.log_base, source.alternatives)
+
+
+def _arrange_by_gene(
+    source: Source, clues: ScaleClues, scratch: Scratch
+) -> tuple[Findings, Callable[[np.ndarray], GeneBlock]]:
+    if in_place := survey_in_place(source.matrix, clues):
+        return in_place
+    if source.matrix.size <= SMALL_ENTRIES:
+        return load(source.matrix, clues)
+    with reporting_full_disk(f"a temporary store in {scratch.folder}", FULL_SCRATCH_REMEDY):
+        findings, reader = transpose(source.matrix, clues, Location.of(scratch.folder / "store"), scratch)
+    return findings, replace(reader, scratch=scratch)

@@ -67,21 +67,23 @@ def log_base_of(recorded: Any) -> float | None:
 def cell_table(container: Container, root: Any, n_cells: int) -> LazyCellTable:
     index, columns = _table_layout(root["obs"])
     load = partial(_load_cell_column, container)
-    return LazyCellTable(n_cells, partial(load, index), {column: partial(load, column) for column in columns})
+    return LazyCellTable(n_cells, partial(load, index), {name: partial(load, key) for name, key in columns.items()})
 
 
 def gene_table(root: Any, key: str = "var") -> pd.DataFrame:
     index, columns = _table_layout(root[key])
-    var = pd.DataFrame({column: _column(root, key, column) for column in columns})
+    var = pd.DataFrame({name: _column(root, key, column) for name, column in columns.items()})
     var.index = pd.Index(_column(root, key, index)).astype(str)
     return var
 
 
-def _table_layout(table: Any) -> tuple[str, list[str]]:
+def _table_layout(table: Any) -> tuple[str, dict[str, str]]:
+    """The key of the index, and the key of each column by its name."""
     if hasattr(table, "dtype"):  # Before anndata 0.7, a table was one array of records.
-        return table.dtype.names[0], list(table.dtype.names[1:])
+        return table.dtype.names[0], {name: name for name in table.dtype.names[1:]}
     index, *columns = as_text([table.attrs["_index"]]).tolist() + as_text(table.attrs["column-order"]).tolist()
-    return index, columns
+    names = table.attrs.get("sigemd-column-names", {})
+    return index, {names.get(column, column): column for column in columns}
 
 
 def _load_cell_column(container: Container, column: str) -> Any:

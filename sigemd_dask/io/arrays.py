@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,15 +48,18 @@ class Container:
             )
         import zarr
 
-        return zarr.open_group(zarr_store(location, read_only=True), mode="r", use_consolidated=False)
+        store = stack.enter_context(closing(self.zarr_store()))
+        return zarr.open_group(store, mode="r", use_consolidated=False)
 
+    def zarr_store(self, *, read_only: bool = True) -> Any:
+        from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-def zarr_store(location: Location, *, read_only: bool) -> Any:
-    from zarr.storage import FsspecStore, LocalStore
-
-    if location.is_local:
-        return LocalStore(location.url, read_only=read_only)
-    return FsspecStore.from_url(location.url, dict(location.storage_options), read_only=read_only)
+        location = self.location
+        if not location.is_local:
+            return FsspecStore.from_url(location.url, dict(location.storage_options), read_only=read_only)
+        return (
+            LocalStore(location.url, read_only=read_only) if location.is_folder() else ZipStore(location.url, mode="r")
+        )
 
 
 class StoredArray:

@@ -4,9 +4,10 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from sigemd_dask.errors import InputError
 
@@ -51,6 +52,19 @@ def writing(path: str | os.PathLike[str], *, overwrite: bool = False, folder: bo
         remove(partial)
 
 
+def write_from_task(path: Path, buffers: Iterable[Any]) -> None:
+    """Write a file in a folder that the graph's owner made. The task may run twice at once, or be killed."""
+    partial = path.with_name(partial_name(path.name))
+    try:
+        with partial.open("wb") as file:
+            file.writelines(buffers)
+        partial.replace(path)
+    except FileNotFoundError as error:
+        raise InputError(
+            f"A worker cannot see {path.parent}. Put the store and scratch= (--scratch) where all workers can."
+        ) from error
+
+
 def partial_name(name: str) -> str:
     """A name for work in progress that no other writer has. It is not hidden, as a killed process leaves it behind."""
     return f"{name}.partial-{secrets.token_hex(4)}"
@@ -69,6 +83,8 @@ def reporting_full_disk(path: object, remedy: str = "Free some space, or choose 
 def remove(path: Path) -> None:
     """Remove a file or folder of our own making, if it is there."""
     if path.is_dir():
+        with suppress(OSError):  # Under another name, tasks that are still running can add nothing to it.
+            path = path.rename(path.with_name(f"{path.name}.removed"))
         shutil.rmtree(path, ignore_errors=True)
     elif path.exists():
         path.unlink()

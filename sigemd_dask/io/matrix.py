@@ -99,6 +99,12 @@ def cut(offsets: np.ndarray, entries: int) -> list[tuple[int, int]]:
     return list(pairwise(np.unique(np.r_[0, inner, len(offsets) - 1]).tolist()))
 
 
+def runs_of(positions: np.ndarray) -> list[tuple[int, int]]:
+    """Ascending positions as ranges of neighbours."""
+    runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+    return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+
+
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
 

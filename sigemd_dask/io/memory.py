@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sigemd_dask.io.dataset import GeneBlock
-from sigemd_dask.io.matrix import CompressedMatrix, DenseMatrix, Matrix, computable_type, offsets_of, rows_from
+from sigemd_dask.io.matrix import CompressedMatrix, DenseMatrix, Matrix, computable_type, offsets_of, rows_from, runs_of
 from sigemd_dask.kernels.transposition import gather_dense_columns, gather_sparse_columns
 
 
@@ -16,12 +16,6 @@ def lies_in_memory(matrix: Matrix) -> bool:
         return False
     dtype = (matrix.values if isinstance(matrix, CompressedMatrix) else matrix.array).dtype
     return bool(dtype == computable_type(dtype))
-
-
-def runs_of(positions: np.ndarray) -> list[tuple[int, int]]:
-    """Ascending positions as ranges of neighbours."""
-    runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
-    return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class ScaleClues:
 class BlockSurvey(NamedTuple):
     survey: Survey
     fingerprint: np.ndarray  # uint64 for each cell
-    scale: Scale
+    scales: frozenset[Scale]  # several, if merged blocks disagree
     value_type: np.dtype
     whole: bool
     as_given: bool  # whether the nonzero entries needed no sorting, summing or change of base
@@ -96,7 +96,9 @@ def examine(cells: sparse.csr_array, clues: ScaleClues) -> tuple[sparse.csr_arra
         values = values if factor == 1 else values * factor
     cells = rows_from(cells.indptr, cells.indices, values, cells.shape[1])
     survey, fingerprint = _survey(cells, scale)
-    return cells, BlockSurvey(survey, fingerprint, scale, values.dtype, counts is not None, in_order and factor == 1)
+    return cells, BlockSurvey(
+        survey, fingerprint, frozenset([scale]), values.dtype, counts is not None, in_order and factor == 1
+    )
 
 
 def _check_range(values: np.ndarray, clues: ScaleClues) -> float:
@@ -139,14 +141,14 @@ def _survey(cells: sparse.csr_array, scale: Scale) -> tuple[Survey, np.ndarray]:
 
 
 def merge(blocks: Sequence[BlockSurvey]) -> BlockSurvey:
-    """The survey of consecutive blocks of cells. Where blocks disagree on the scale, `whole` is False."""
+    """The survey of consecutive blocks of cells."""
     surveys = [block.survey for block in blocks]
     by_cell = (np.concatenate([getattr(s, name) for s in surveys]) for name in ("total", "detected", "largest", "unit"))
     by_gene = (sum(getattr(s, name) for s in surveys) for name in ("entries", "dominated"))
     return BlockSurvey(
         Survey(*by_cell, *by_gene),  # type: ignore[arg-type]
         np.concatenate([block.fingerprint for block in blocks]),
-        blocks[0].scale,
+        frozenset().union(*(block.scales for block in blocks)),
         np.result_type(*{block.value_type for block in blocks}),
         all(block.whole for block in blocks),
         all(block.as_given for block in blocks),
@@ -155,11 +157,11 @@ def merge(blocks: Sequence[BlockSurvey]) -> BlockSurvey:
 
 def conclude(found: BlockSurvey, clues: ScaleClues) -> Findings:
     """Make the checks that need every block."""
-    survey = found.survey
-    if found.whole and found.scale in LOG_SCALES and survey.entries.any():
+    survey, (scale,) = found.survey, found.scales
+    if found.whole and scale in LOG_SCALES and survey.entries.any():
         raise clues.refusal(
-            f'holds only whole numbers, so they are raw counts, but scale="{found.scale}" was given. Use scale="counts"'
+            f'holds only whole numbers, so they are raw counts, but scale="{scale}" was given. Use scale="counts"'
         )
-    digest = hashlib.sha256(f"{found.scale} {len(survey.entries)} ".encode())
+    digest = hashlib.sha256(f"{scale} {len(survey.entries)} ".encode())
     digest.update(found.fingerprint.astype("<u8").tobytes())
-    return Findings(survey, found.scale, found.value_type, digest.hexdigest())
+    return Findings(survey, scale, found.value_type, digest.hexdigest())
