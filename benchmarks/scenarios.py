@@ -39,10 +39,12 @@ def split(adata, rng, size=None):
 
 
 def thin(adata, rng, keep, genes=True):
-    """Keep each count of side "a" with this probability, in the given genes."""
+    """Keep each count of side "a" with this probability, one for all cells or one for each, in the given genes."""
     counts = sp.coo_matrix(adata.X, copy=True)
     hit = (adata.obs["side"].to_numpy() == "a")[counts.row] & np.broadcast_to(genes, adata.n_vars)[counts.col]
-    counts.data[hit] = rng.binomial(counts.data[hit].astype(np.int64), keep)
+    counts.data[hit] = rng.binomial(
+        counts.data[hit].astype(np.int64), np.broadcast_to(keep, adata.n_obs)[counts.row[hit]]
+    )
     counts.eliminate_zeros()
     adata.X = counts.tocsr()
     return adata
@@ -74,6 +76,46 @@ def rna_mixes():
     adata.obs["side"] = np.where(adata.obs["mRNA_amount"].astype(float) > 10, "a", "b")
     adata.var["changed"] = False
     return adata
+
+
+def resample(adata, rng, cells, genes):
+    """Many cells from few, in a random part of the genes."""
+    adata = adata[:, rng.choice(adata.n_vars, genes, replace=False)].copy()
+    chosen = rng.integers(adata.n_obs, size=cells)
+    return ad.AnnData(adata.X[chosen], adata.obs.iloc[chosen].set_axis(np.arange(cells).astype(str)), adata.var)
+
+
+def shallow(adata, rng, keep):
+    adata.obs["side"] = "a"
+    return thin(adata, rng, keep)
+
+
+def per_length(adata, rng):
+    """Values that were never counts: each gene over a length, as in TPM."""
+    adata.X = sp.csr_matrix(adata.X @ sp.diags(rng.uniform(0.2, 5, adata.n_vars).astype(np.float32)))
+    return logged(adata)
+
+
+@cache
+def pbmc_markers():
+    """scanpy's Wilcoxon test of each cell type against the rest, best first."""
+    import scanpy as sc
+
+    adata = logged(pbmc())
+    sc.tl.rank_genes_groups(adata, "cell_type", method="wilcoxon")
+    return sc.get.rank_genes_groups_df(adata, None).astype({"group": str})
+
+
+def marker_panel(adata):
+    adata.obs["total"] = np.asarray(adata.X.sum(1)).ravel()
+    return adata[:, pbmc_markers().groupby("group").head(60)["names"].unique()].copy()
+
+
+def variable_genes(adata, genes=2000):
+    import scanpy as sc
+
+    chosen = sc.pp.highly_variable_genes(logged(adata), n_top_genes=genes, inplace=False)["highly_variable"]
+    return adata[:, chosen.to_numpy()].copy()
 
 
 def logged(adata, target=1e4):
