@@ -11,17 +11,19 @@ if TYPE_CHECKING:
     from sigemd_dask.ingestion import ingest
     from sigemd_dask.planning import Plan
     from sigemd_dask.result import Result
+    from sigemd_dask.saving import load
 
 # Imported on first use, so that `sigemd --help` does not wait for numba, dask and anndata.
 _MODULE_OF = {
     "Plan": "planning",
     "Result": "result",
     "ingest": "ingestion",
+    "load": "saving",
     "plan": "api",
     "run": "api",
 }
 
-__all__ = ["InputError", "Plan", "Result", "__version__", "ingest", "plan", "run"]
+__all__ = ["InputError", "Plan", "Result", "__version__", "ingest", "load", "plan", "run"]
 
 
 def __getattr__(name: str) -> Any:

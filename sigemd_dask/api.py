@@ -17,6 +17,7 @@ from sigemd_dask.io.dataset import Dataset
 from sigemd_dask.methods import make_method
 from sigemd_dask.methods.base import Job
 from sigemd_dask.methods.options import require_choice, require_integer, require_number
+from sigemd_dask.origin import Origin
 from sigemd_dask.output import Output
 from sigemd_dask.planning import Plan
 from sigemd_dask.result import Result
@@ -72,7 +73,7 @@ def plan(
         fdr: the false discovery rate at which genes are called `significant`.
         correct: "comparison" corrects each comparison alone, and "all" corrects them together.
         seed: fixes every random draw.
-        out: a file to write the table to.
+        out: a .csv, .tsv or .parquet file for the table, or a .sigemd file for the whole result.
         overwrite: replace `out` if it exists.
         scratch: the folder for temporary files.
         block_entries: the most nonzero entries in one task. The table does not depend on it.
@@ -118,7 +119,9 @@ def plan(
             **{"fdr": fdr, "correct": correct, "seed": seed},
             **asdict(test),  # type: ignore[call-overload]
         }
-        return Plan(job, test.graph(job), layout, recorded, (*dataset.notes, *design.notes), output)
+        reading = {"layer": layer, "scale": scale, "obs": obs, "scratch": scratch, **reader_options}
+        origin = Origin(source, dataset.location, dataset.identity(), reading)
+        return Plan(job, test.graph(job), layout, recorded, (*dataset.notes, *design.notes), output, origin)
     except BaseException:
         dataset.close()
         raise

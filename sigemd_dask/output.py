@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.io.files import check_writable, writing
-from sigemd_dask.result import Result
+from sigemd_dask.result import SUFFIX, Result
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
@@ -26,6 +26,12 @@ def _write_parquet(result: Result, path: Path) -> None:
     import pyarrow.parquet
 
     pyarrow.parquet.write_table(_arrow_table(result), path)
+
+
+def _write_result(result: Result, path: Path) -> None:
+    from sigemd_dask.saving import write_result
+
+    write_result(result, path)
 
 
 def _write_text(result: Result, path: Path, delimiter: str) -> None:
@@ -55,6 +61,7 @@ WRITERS: dict[str, Callable[[Result, Path], None]] = {
     ".csv": partial(_write_text, delimiter=","),
     ".tsv": partial(_write_text, delimiter="\t"),
     ".parquet": _write_parquet,
+    SUFFIX: _write_result,
 }
 
 

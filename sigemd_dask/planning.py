@@ -8,8 +8,10 @@ import pandas as pd
 from dask.delayed import Delayed
 
 from sigemd_dask.design import Design, Row, refuse_if_nothing_is_left
+from sigemd_dask.distributions import Distributions
 from sigemd_dask.engine.progress import compute
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job
+from sigemd_dask.origin import Origin
 from sigemd_dask.output import Output
 from sigemd_dask.result import Result
 from sigemd_dask.table import TableLayout
@@ -25,6 +27,7 @@ class Plan:
     options: dict[str, Any]
     notes: tuple[str, ...]
     out: Output | None
+    origin: Origin
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -75,8 +78,12 @@ class Plan:
             options=self.options,
             details=dict(findings.details),
             scale=self.job.dataset.scale,
+            distributions=Distributions.of_job(
+                self.job, self.layout.genes, findings.normalization, self.options.get("bin_size"), self.origin
+            ),
         )
-        return result if self.out is None else self.out.write(result)
+        with self.origin.borrowing(self.job.dataset):
+            return result if self.out is None else self.out.write(result)
 
     def _describe(self, design: Design, rows: list[Row], findings: Findings) -> pd.DataFrame:
         cells_group, cells_reference = design.side_sizes

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
@@ -34,6 +34,13 @@ class Job:
         return self.engine.share("survey", self.dataset.survey)
 
 
+class Normalization(NamedTuple):
+    """A cell's normalised expression is its linear value, as whole multiples of its unit, times its factor."""
+
+    units: np.ndarray | None
+    factors: np.ndarray | None
+
+
 @dataclass(frozen=True)
 class Findings:
     """What a method learnt while it ran, apart from its columns."""
@@ -42,6 +49,7 @@ class Findings:
     skipped: Mapping[int, str] = field(default_factory=dict)  # a comparison's number, and why it was not tested
     details: Mapping[str, Any] = field(default_factory=dict)  # plain values, as JSON holds them
     by_comparison: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns for Result.comparisons
+    normalization: Normalization | None = None  # for plots; by default, counts are scaled to the median total
 
 
 @dataclass(frozen=True)

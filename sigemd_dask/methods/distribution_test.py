@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ from sigemd_dask.kernels.histogram import Histograms, gather_histograms
 from sigemd_dask.kernels.null.draws import LANES
 from sigemd_dask.kernels.null.pvalues import count_exceedances, tail_log_pvalues
 from sigemd_dask.kernels.tally import Tally
-from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method
+from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Normalization
 from sigemd_dask.methods.histograms import Histogrammer
 from sigemd_dask.methods.options import require_integer, require_number
 from sigemd_dask.methods.stages import column_stage, expression_stage, histogram_stage
@@ -144,7 +144,7 @@ class DistributionTest(Method):
             "emd": stage("emd", Batch.distance_columns, "emd", "shift", "emd_tested"),
             "pvalues": partial(column_stage, job, self, "pvalues", blocks, ["pvalue", "neg_log10_p"]),
         }
-        return Graph(blocks, engine.call("findings", getattr, setup, "findings"), stages)
+        return Graph(blocks, engine.call("findings", _findings, setup), stages)
 
     def _stage(self, block: GeneBlock, setup: Setup, columns: Callable[[Batch], Columns]) -> Columns:
         return _join([columns(batch) for batch in self.batches(block, setup)])
@@ -183,6 +183,11 @@ class DistributionTest(Method):
 
 
 _Prepared = tuple[Columns, list[list[tuple[Histograms, np.ndarray]]]]
+
+
+def _findings(setup: Setup) -> Findings:
+    levels = setup.histogrammer.levels
+    return replace(setup.findings, normalization=Normalization(getattr(levels, "units", None), levels.factors))
 
 
 def _permute(prepared: _Prepared, seed: int, first: int, stop: int) -> np.ndarray:

@@ -1,0 +1,40 @@
+"""The colours and the plain axes that every plot shares. Importing this does not import matplotlib."""
+
+from typing import TYPE_CHECKING, Any
+
+from sigemd_dask.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
+ORANGE, SKY, YELLOW, BLACK = "#E69F00", "#56B4E9", "#F0E442", "#000000"
+GREY, INK = "#BBBBBB", "#333333"
+PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK, "#888888", YELLOW)
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<")
+
+# A group, and what is higher in it; its reference, and what is higher there.
+GROUP, REFERENCE = VERMILION, BLUE
+DIVERGING = "RdBu_r"
+
+
+def pyplot() -> Any:
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError as error:
+        raise InputError("Plots need matplotlib. Install it, or this package's extra 'plot'.") from error
+    return plt
+
+
+def axes(ax: "Axes | None", width: float = 5.5, height: float = 4.2) -> "Axes":
+    """The given axes, or those of a new figure of this size in inches, without the top and right lines."""
+    if ax is None:
+        ax = pyplot().subplots(figsize=(width, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def literal(text: object) -> str:
+    """A user's text as matplotlib must be given it, since it takes what lies between dollar signs for a formula."""
+    return str(text).replace("$", r"\$")
