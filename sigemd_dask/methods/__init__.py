@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 METHODS = {
     "sigemd": "sigemd.SigEMD",
     "sigemd-2018": "sigemd_2018.SigEMD2018",
+    "wilcoxon": "wilcoxon.Wilcoxon",
 }
 
 

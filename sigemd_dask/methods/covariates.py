@@ -108,16 +108,10 @@ def prior_scales(values: np.ndarray) -> np.ndarray:
 
 def _read_column(obs: CellTable, name: str, cells: np.ndarray) -> Factor | np.ndarray:
     series = obs[name]
-    column: Factor | np.ndarray
-    values: np.ndarray
-    if pd.api.types.is_any_real_numeric_dtype(series):
-        column = series.to_numpy(np.float64, na_value=np.nan)
-        values = column[cells]
-        missing = ~np.isfinite(values)
-    else:
-        column = encode(series)
-        values = column.codes[cells]
-        missing = values < 0
+    numeric = pd.api.types.is_any_real_numeric_dtype(series)
+    column = series.to_numpy(np.float64, na_value=np.nan) if numeric else encode(series)
+    values = (column.codes if isinstance(column, Factor) else column)[cells]
+    missing = ~np.isfinite(values) if numeric else values < 0
     if missing.any():
         raise InputError(
             f"The covariate {name!r} has no value for {missing.sum():,} cell(s), such as "
