@@ -14,6 +14,7 @@ METHODS = {
     "sigemd": "sigemd.SigEMD",
     "sigemd-2018": "sigemd_2018.SigEMD2018",
     "wilcoxon": "wilcoxon.Wilcoxon",
+    "mast": "mast.MAST",
 }
 
 

@@ -1,0 +1,67 @@
+"""The continuous half of the hurdle model: least squares over the cells that detect a gene."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sigemd_dask.kernels.compiling import kernel
+
+# A term is left out of a gene's fit if earlier terms leave less than this share of its sum of squares.
+ALIASED = 1e-10
+
+
+class LinearFits(NamedTuple):
+    intercept: np.ndarray
+    effect: np.ndarray  # of the last term
+    gain: np.ndarray  # the sum of squares that the last term explains
+    residual: np.ndarray
+    scatter: np.ndarray  # the sum of squares about the mean
+    rank: np.ndarray
+    estimable: np.ndarray  # whether the last term is
+
+
+@kernel
+def add_products(
+    indptr: np.ndarray,
+    cells: np.ndarray,
+    linear: np.ndarray,
+    logged: np.ndarray,
+    population: np.ndarray,
+    features: np.ndarray,
+    products: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add v v' for v = (1, the cell's features, the logged value) to the lower triangle of its gene and population."""
+    last = features.shape[1] + 1
+    for gene in range(len(indptr) - 1):
+        for entry in range(indptr[gene], indptr[gene + 1]):
+            cell = cells[entry]
+            own, y = population[cell], logged[entry]
+            if own < 0:
+                continue
+            sums[own, gene] += linear[entry]
+            products[own, gene, 0, 0] += 1
+            products[own, gene, last, 0] += y
+            products[own, gene, last, last] += y * y
+            for j in range(1, last):
+                x = features[cell, j - 1]
+                products[own, gene, j, 0] += x
+                products[own, gene, last, j] += x * y
+                for k in range(j):
+                    products[own, gene, j, k + 1] += x * features[cell, k]
+
+
+def fit_linear(products: np.ndarray) -> LinearFits:
+    """Gauss-Jordan on the inner products of (intercept, other terms, last term, response), in the last two axes."""
+    swept = np.moveaxis(products, (-2, -1), (0, 1)).copy()
+    rank = np.zeros(products.shape[:-2], np.int32)
+    squares = []
+    for term in range(len(swept) - 1):
+        usable = swept[term, term] > ALIASED * np.maximum(products[..., term, term], 1)
+        row = swept[term] / np.where(usable, swept[term, term], np.inf)
+        swept -= swept[:, term, None] * row
+        swept[term] = row
+        rank += usable
+        # What rounding leaves of a perfect fit is no variance.
+        squares.append(np.where(swept[-1, -1] > 1e-12 * products[..., -1, -1], swept[-1, -1], 0))
+    return LinearFits(swept[0, -1], swept[-2, -1], squares[-2] - squares[-1], squares[-1], squares[0], rank, usable)

@@ -1,0 +1,143 @@
+"""MAST (Finak et al. 2015): a logistic model of detection and a linear model of the detected values.
+
+One pass fits both. The prior of the linear model's variance then comes from all genes, and completes the test.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import betaln, digamma, expit
+
+from sigemd_dask.design import Design
+from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.mast import add_products, fit_linear
+from sigemd_dask.kernels.zero_model import fit_models
+from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method
+from sigemd_dask.methods.covariates import Covariates, covariate_names, read_covariates
+from sigemd_dask.methods.hurdle_model import HurdleModel, make_hurdle_model
+from sigemd_dask.methods.normalization import Normalizer, map_every_gene
+from sigemd_dask.methods.summary import summarize
+from sigemd_dask.methods.tails import LOG_10, normal_neg_log10_p
+
+PER_MILLION = 1e6
+# Genes are fitted in runs whose inner products hold about this many numbers.
+PRODUCTS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class MAST(Method):
+    covariates: Sequence[str] = ()
+
+    honours = frozenset({"batch", "depth"})
+    signed = frozenset({"model_log2fc", "coef_discrete", "coef_continuous"})
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "covariates", covariate_names(self.covariates))
+
+    def graph(self, job: Job) -> Graph:
+        engine, design = job.engine, job.design
+        named = read_covariates(job.dataset.obs, self.covariates, design)
+        covariates = Covariates({"the batch": design.batch, **named.columns})
+        model = make_hurdle_model(design, covariates, job.dataset.survey.detected)
+        normalizer = engine.share("normalizer", Normalizer.of(job, PER_MILLION))
+        fits = map_every_gene(job, "hurdle", _fit_block, job.shared_design, engine.share("model", model), normalizer)
+
+        scatter = [engine.call("scatter", _scatter, fit, part=part) for part, fit in enumerate(fits)]
+        priors = engine.call("variance-prior", _fit_priors, scatter)
+        blocks = [engine.call("mast", _test_block, fits[part], priors, part=part) for part in range(len(engine.blocks))]
+        return Graph(blocks, engine.call("findings", _findings, priors, engine.share("skipped", model.skipped)))
+
+
+def _fit_block(block: GeneBlock, design: Design, model: HurdleModel, normalizer: Normalizer) -> Columns:
+    linear = normalizer.linear(block)
+    logged = linear + 1
+    np.log2(logged, out=logged)
+    size = model.features.shape[1] + 2
+    step = max(1, PRODUCTS_AT_ONCE // (design.n_populations * size * size))
+    runs = []
+    for start, stop in pairwise([*range(0, len(block.genes), step), len(block.genes)]):
+        products = np.zeros((design.n_populations, stop - start, size, size))
+        sums = np.zeros(products.shape[:2])
+        indptr = block.indptr[start : stop + 1]
+        add_products(indptr, block.cells, linear, logged, design.population, model.features, products, sums)
+        products += np.tril(products, -1).mT
+        runs.append(_fit_genes(model.products(products, design), model) | summarize(sums, products[..., 0, 0], design))
+    return {name: np.concatenate([run[name] for run in runs], 1) for name in runs[0]}
+
+
+def _fit_genes(products: np.ndarray, model: HurdleModel) -> Columns:
+    detections, detected = products[..., 0, :-1], products[..., 0, 0]
+    full = fit_models(model.full, detections, cauchy=False)
+    discrete = fit_models(model.reduced, detections[..., :-1], cauchy=False).deviances - full.deviances
+    rate_reference = expit(full.coefficients[..., 0])
+    rate_group = expit(full.coefficients[..., 0] + full.coefficients[..., -1])
+
+    linear = fit_linear(products)
+    fitted = linear.estimable & (detected > linear.rank)
+    # Without a fit of the levels, the fold change is that of detection at the gene's mean level.
+    level = np.where(fitted, linear.intercept, products[..., 0, -1] / np.maximum(detected, 1))
+    effect = np.where(fitted, linear.effect, 0)
+    return {
+        "model_log2fc": rate_group * (level + effect) - rate_reference * level,
+        "coef_discrete": full.coefficients[..., -1].copy(),
+        "coef_continuous": effect,
+        # The fits maximise penalised likelihoods, so this can be slightly negative, as it is in R.
+        "lr_discrete": np.where(np.abs(discrete) > 1e-10, discrete, 0),
+        "df": (1 + (fitted & (detected > linear.rank + 1))).astype(np.int8),
+        "detected": detected.astype(np.int32),
+        "scatter": linear.scatter,
+        "gain": linear.gain,
+        "residual": linear.residual,
+    }
+
+
+def _scatter(fit: Columns) -> tuple[np.ndarray, np.ndarray]:
+    return fit["scatter"], fit["detected"]
+
+
+def _fit_priors(blocks: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    scatter, detected = (np.concatenate(arrays, 1) for arrays in zip(*blocks, strict=True))
+    return np.array([fit_variance_prior(*own) for own in zip(scatter, detected - 1, strict=True)])
+
+
+def fit_variance_prior(scatter: np.ndarray, df: np.ndarray) -> tuple[float, float]:
+    """The variance and degrees of freedom of the likeliest prior, given each gene's sum of squares and its df.
+
+    With precisions from Gamma(a, rate b), a gene's log likelihood is, but for a constant,
+    -log B(df / 2, a) - df / 2 log b - (df / 2 + a) log(1 + scatter / (2 b)).
+    """
+    half_scatter, half_df = scatter[df > 0] / 2, df[df > 0] / 2
+    distinct, repeats = np.unique(half_df, return_counts=True)
+
+    def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        a, b = np.exp(logs)
+        growth = np.log1p(half_scatter / b)
+        value = repeats @ betaln(distinct, a) + (half_df * logs[1] + (half_df + a) * growth).sum()
+        by_a = a * (repeats @ (digamma(a) - digamma(distinct + a)) + growth.sum())
+        by_b = ((half_df * b - a * half_scatter) / (b + half_scatter)).sum()
+        return value / max(len(half_df), 1), np.array([by_a, by_b]) / max(len(half_df), 1)
+
+    limits = [(np.log(1e-3), np.log(1e6))] * 2
+    a, b = np.exp(minimize(loss, [0.0, 0.0], jac=True, bounds=limits, options={"ftol": 1e-15, "gtol": 1e-9}).x)
+    return b / a, 2 * a
+
+
+def _test_block(fit: Columns, priors: np.ndarray) -> Columns:
+    """Both variances are shrunk, so the continuous statistic is n log((RSS0 + prior) / (RSS1 + prior))."""
+    both = fit["df"] == 2
+    shrunken = fit["residual"] + priors.prod(1, keepdims=True)
+    continuous = np.where(both, fit["detected"] * np.log1p(fit["gain"].clip(0) / shrunken), 0)
+    hurdle = (fit["lr_discrete"] + continuous).clip(0)
+    return {
+        **{name: fit[name] for name in ("model_log2fc", "coef_discrete", "coef_continuous", "lr_discrete")},
+        "lr_continuous": continuous,
+        **{name: fit[name] for name in ("df", "log2fc", "pct_group", "pct_reference")},
+        "neg_log10_p": np.where(both, hurdle / (2 * LOG_10), normal_neg_log10_p(np.sqrt(hurdle))),
+    }
+
+
+def _findings(priors: np.ndarray, skipped: dict[int, str]) -> Findings:
+    return Findings(skipped=skipped, by_comparison={"prior_variance": priors[:, 0], "prior_df": priors[:, 1]})
