@@ -15,6 +15,7 @@ METHODS = {
     "sigemd-2018": "sigemd_2018.SigEMD2018",
     "wilcoxon": "wilcoxon.Wilcoxon",
     "mast": "mast.MAST",
+    "limma": "limma.Limma",
 }
 
 

@@ -1,0 +1,155 @@
+"""limma-voom (Law et al. 2014) on TMM library sizes, with the moderated t (Smyth 2004).
+
+The first pass fits log counts per million unweighted, for the trend of variance with count. The second fits them
+with the weights that this trend predicts.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy.optimize import brentq
+from scipy.special import digamma, polygamma
+from statsmodels.nonparametric.smoothers_lowess import lowess
+
+from sigemd_dask.design import Design
+from sigemd_dask.errors import examples
+from sigemd_dask.methods.count_table import Chain, CountMethod, CountTable, Outcome, Part
+from sigemd_dask.methods.replicates import Replicates
+from sigemd_dask.methods.tails import student_neg_log10_p
+from sigemd_dask.methods.tmm import effective_library_sizes
+
+VALUES_AT_ONCE = 2**16
+VALUES_IN_TASK = 2**20
+FEWEST_GENES_FOR_TREND = 10
+
+
+@dataclass(frozen=True)
+class Limma(CountMethod):
+    name = "limma"
+    most_replicates = 50_000
+    honours = frozenset({"sample", "batch"})
+    signed = frozenset({"model_log2fc", "t"})
+
+    def obstacle(self, replicates: Replicates, design: Design) -> str | None:
+        blocks = _blocks(replicates)
+        if not np.intersect1d(blocks[replicates.in_group], blocks[~replicates.in_group]).size:
+            batches = examples(design.batch.labels[code] for code in np.unique(replicates.batch))
+            return f"the groups are wholly confounded with the batches {batches}; leave batch out."
+        return None if _residual_df(blocks) > 0 else "its pairs and batches leave no replicate to estimate variance."
+
+    def test(self, chain: Chain) -> Delayed:
+        parts = len(chain.replicates.in_group) * chain.job.dataset.n_genes // VALUES_IN_TASK
+        model = chain.call("tmm", _make_model)
+        trend = chain.call("trend", _fit_trend, chain.map("unweighted", _unweighted_pass, model, parts=parts), model)
+        return chain.call(
+            "moderate", _moderate, chain.map("weighted", _weighted_pass, model, trend, parts=parts), model
+        )
+
+
+class Model(NamedTuple):
+    """An effect of the group and one of each block, with the replicates in order of block."""
+
+    order: np.ndarray
+    in_group: np.ndarray
+    block_sizes: np.ndarray
+    log_millions: np.ndarray  # log2((library size + 1) / 1e6)
+    df: int
+
+    def fit(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Weighted least squares for each row: the group's effect, its unscaled precision and the residuals."""
+        x, y = self._less_block_means(self.in_group, weights), self._less_block_means(values, weights)
+        weighted = weights * x
+        precision = (weighted * x).sum(1)
+        effect = (weighted * y).sum(1) / precision
+        return effect, precision, y - effect[:, None] * x
+
+    def _less_block_means(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        starts = np.cumsum(self.block_sizes) - self.block_sizes
+        means = np.add.reduceat(weights * values, starts, 1) / np.add.reduceat(weights, starts, 1)
+        return values - (means if len(starts) == 1 else np.repeat(means, self.block_sizes, 1))
+
+
+def _blocks(replicates: Replicates) -> np.ndarray:
+    """Each pair is a block, and so are the unpaired replicates of a batch."""
+    keys = (replicates.pair.astype(np.int64) + 1) * (replicates.batch.max() + 1) + replicates.batch
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _residual_df(blocks: np.ndarray) -> int:
+    return len(blocks) - int(blocks.max() + 1) - 1
+
+
+def _make_model(table: CountTable) -> Model:
+    sizes, blocks = effective_library_sizes(table.counts), _blocks(table.replicates)
+    # Fitted counts that rise along a row are looked up in the trend without a search.
+    order = np.lexsort((sizes, table.replicates.in_group, blocks))
+    in_group = table.replicates.in_group[order].astype(np.float64)
+    return Model(order, in_group, np.bincount(blocks), np.log2((sizes[order] + 1) / 1e6), _residual_df(blocks))
+
+
+def _log_cpm(table: CountTable, part: Part, model: Model) -> Iterator[np.ndarray]:
+    genes, step = part.of(len(table.genes)), max(1, VALUES_AT_ONCE // len(model.order))
+    for start in genes[::step]:
+        counts = table.counts[start : min(start + step, genes.stop)].toarray().take(model.order, 1)
+        yield np.log2(counts + 0.5) - model.log_millions
+
+
+def _unweighted_pass(table: CountTable, part: Part, model: Model) -> list[np.ndarray]:
+    """Each gene's mean and residual variance."""
+    ones = np.ones((1, len(model.order)))
+    return [
+        np.stack([values.mean(1), (model.fit(values, ones)[2] ** 2).sum(1) / model.df])
+        for values in _log_cpm(table, part, model)
+    ]
+
+
+def _fit_trend(table: CountTable, parts: list[list[np.ndarray]], model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The square root of the standard deviation as a function of log count."""
+    means, variances = np.hstack([run for part in parts for run in part])
+    x, y = means + model.log_millions.mean(), variances**0.25
+    if len(np.unique(x)) < FEWEST_GENES_FOR_TREND:
+        return np.zeros(1), np.ones(1)
+    x, y = lowess(y, x, frac=0.5, it=3, delta=0.01 * np.ptp(x)).T
+    return np.ascontiguousarray(x), y.clip(1e-3)
+
+
+def _weighted_pass(
+    table: CountTable, part: Part, model: Model, trend: tuple[np.ndarray, np.ndarray]
+) -> list[np.ndarray]:
+    ones = np.ones((1, len(model.order)))
+    runs = []
+    for values in _log_cpm(table, part, model):
+        fitted = values - model.fit(values, ones)[2]
+        weights = 1 / np.square(np.square(np.interp(fitted + model.log_millions, *trend)))
+        effect, precision, residuals = model.fit(values, weights)
+        runs.append(np.stack([effect, precision, (weights * residuals**2).sum(1) / model.df, values.mean(1)]))
+    return runs
+
+
+def _moderate(table: CountTable, parts: list[list[np.ndarray]], model: Model) -> Outcome:
+    effect, precision, variance, means = np.hstack([run for part in parts for run in part])
+    effect[np.abs(effect) < 1e-12] = 0
+    prior_variance, prior_df = fit_scaled_f(variance, model.df)
+    own_share = model.df / (model.df + prior_df)
+    t = effect * np.sqrt(precision / (own_share * variance + (1 - own_share) * prior_variance).clip(1e-12))
+    significance = student_neg_log10_p(t, min(model.df + prior_df, model.df * len(t)))
+    columns = {"model_log2fc": effect, "mean_log2cpm": means, "t": t, "neg_log10_p": significance}
+    facts = {"prior_variance": prior_variance, "prior_df": min(prior_df, model.df * len(t))}
+    return Outcome(columns, facts, undetected={"mean_log2cpm": -1 - model.log_millions.mean()})
+
+
+def fit_scaled_f(variances: np.ndarray, df: int) -> tuple[float, float]:
+    """The prior's variance and df, from the mean and variance of the log variances: Smyth's section 6.2."""
+    if len(variances) == 1:
+        return float(variances[0]), 0.0
+    variances = variances.clip(1e-5 * (np.median(variances) or 1))
+    logs = np.log(variances) - digamma(df / 2) + math.log(df / 2)
+    excess = logs.var(ddof=1) - polygamma(1, df / 2)
+    if excess < 1e-9:
+        return float(variances.mean()), math.inf
+    half_df = brentq(lambda half: polygamma(1, half) - excess, 1e-6, 1e10)
+    return math.exp(logs.mean() + digamma(half_df) - math.log(half_df)), 2 * half_df
