@@ -16,6 +16,7 @@ METHODS = {
     "wilcoxon": "wilcoxon.Wilcoxon",
     "mast": "mast.MAST",
     "limma": "limma.Limma",
+    "d3e": "d3e.D3E",
 }
 
 

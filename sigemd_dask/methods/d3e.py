@@ -1,0 +1,43 @@
+"""The tests of D3E (Delmans and Hemberg 2016), which compare whole distributions by their ranks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.d3e import compare_distributions
+from sigemd_dask.kernels.kolmogorov_smirnov import limiting_log_p
+from sigemd_dask.methods.base import Columns, Graph, Job, Method
+from sigemd_dask.methods.options import require_choice
+from sigemd_dask.methods.ranking import Ranking
+from sigemd_dask.methods.tails import LOG_10
+
+
+@dataclass(frozen=True)
+class D3E(Method):
+    test: str = "cvm"  # Cramér-von Mises, or "ks" for Kolmogorov-Smirnov
+
+    honours = frozenset({"depth"})
+    effect = "statistic"
+
+    def __post_init__(self) -> None:
+        require_choice("test", self.test, ("cvm", "ks"))
+
+    def graph(self, job: Job) -> Graph:
+        ranking = job.engine.share("ranking", Ranking.of(job))
+        return Graph(job.engine.map_genes("d3e", _test_block, ranking, self.test == "ks"))
+
+
+def _test_block(block: GeneBlock, ranking: Ranking, use_largest_gap: bool) -> Columns:
+    ranked = ranking.rank(block)
+    n, m = ranking.design.side_sizes
+    comparisons = np.column_stack([ranking.levels, ranking.slots, n, m])
+    statistic, log_p, floor = compare_distributions(
+        ranked.keys, ranked.bounds, ranking.layout.slot_bits, ranking.against_rest, comparisons, use_largest_gap
+    )
+    if use_largest_gap:
+        inexact = np.isnan(log_p)
+        scaled = statistic * np.sqrt(n * m / (n + m))[:, None]
+        zeros = 1 - (ranked.detected_group + ranked.detected_reference) / (n + m)[:, None]
+        log_p[inexact] = limiting_log_p(scaled[inexact], zeros[inexact])
+    return {"statistic": statistic.copy(), **ranked.summary, "neg_log10_p": -np.maximum(log_p, floor) / LOG_10}
