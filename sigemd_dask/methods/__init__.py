@@ -17,6 +17,7 @@ METHODS = {
     "mast": "mast.MAST",
     "limma": "limma.Limma",
     "d3e": "d3e.D3E",
+    "deseq": "deseq.DESeq",
 }
 
 
