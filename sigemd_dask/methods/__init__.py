@@ -18,6 +18,7 @@ METHODS = {
     "limma": "limma.Limma",
     "d3e": "d3e.D3E",
     "deseq": "deseq.DESeq",
+    "rots": "rots.ROTS",
 }
 
 
