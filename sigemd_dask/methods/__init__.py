@@ -19,6 +19,7 @@ METHODS = {
     "d3e": "d3e.D3E",
     "deseq": "deseq.DESeq",
     "rots": "rots.ROTS",
+    "scde": "scde.SCDE",
 }
 
 
