@@ -1,20 +1,22 @@
 """Open any input as a Dataset, or write it as a store."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from sigemd_dask.engine.transposition import load, survey_in_place, transpose
+from sigemd_dask.engine.transposition import arrange_by_cell, load, survey_in_place, transpose
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.io.dataset import Dataset, GeneBlock
 from sigemd_dask.io.files import reporting_full_disk
+from sigemd_dask.io.joining import join, source_labels
 from sigemd_dask.io.locations import Location
-from sigemd_dask.io.readers import read_source
+from sigemd_dask.io.readers import find_inputs, is_address, read_obs, read_source
 from sigemd_dask.io.scratch import FULL_SCRATCH_REMEDY, Scratch
 from sigemd_dask.io.selection import select_cells, select_genes, with_cell_table
 from sigemd_dask.io.shards import ShardReader
@@ -128,7 +130,7 @@ def open_dataset(
         in_memory=not isinstance(read, ShardReader),
         selected_cells=selected_cells,
         selected_genes=selected_genes,
-        location=opened.name if isinstance(source, str | os.PathLike) else None,
+        location=str(Location.of(source)) if is_address(source) else None,
         identity=partial(str, findings.identity),
         notes=opened.notes + cell_notes + gene_notes,
         close=workspace.close,
@@ -146,15 +148,48 @@ def _open(
     given: Any, layer: str | None, obs: Any, options: ReaderOptions, scratch: Scratch
 ) -> tuple[Source, tuple[Findings, ShardReader] | None]:
     """The input, and for a store also what it already knows."""
-    layer, stored = None if layer == "X" else layer, None
-    table = obs
-    location = Location.of(given, options.storage_options) if isinstance(given, str | os.PathLike) else None
-    if location is not None and (mark := read_mark(location)) is not None:
-        source, findings, reader = read_store(location, mark, layer)
-        stored = findings, reader
+    layer, table = None if layer == "X" else layer, read_obs(obs, options)
+    inputs = _list_inputs(given, options)
+    opened = {label: _open_one(item, layer, options, table, scratch) for label, item in inputs.items()}
+    if len(opened) == 1 and not isinstance(given, Mapping | list | tuple):
+        ((source, stored),) = opened.values()
     else:
-        source = read_source(given, layer, options, table, scratch)
+        parts = {
+            label: replace(part, matrix=arrange_by_cell(part.matrix, scratch)) for label, (part, _) in opened.items()
+        }
+        source, stored = join(parts, options.source_column), None
     return source if table is None else with_cell_table(source, table), stored
+
+
+def _list_inputs(given: Any, options: ReaderOptions) -> dict[str, Any]:
+    """Each AnnData or Location, under the name that its cells will carry."""
+
+    def find(item: Any) -> list[Any]:
+        return find_inputs(Location.of(item, options.storage_options), options) if is_address(item) else [item]
+
+    if isinstance(given, Mapping):
+        found = {str(label): find(item) for label, item in given.items()}
+        if several := [label for label, items in found.items() if len(items) > 1]:
+            raise InputError(
+                f"The folder named {several[0]!r} holds several matrices. Give each .mtx file its own name."
+            )
+        inputs = {label: items[0] for label, items in found.items()}
+    else:
+        items = [part for item in (given if isinstance(given, list | tuple) else [given]) for part in find(item)]
+        labels = source_labels([str(item) if isinstance(item, Location) else None for item in items]) if items else []
+        inputs = dict(zip(labels, items, strict=True))
+    if not inputs:
+        raise InputError("The list of inputs is empty. Check the pattern that was meant to find them.")
+    return inputs
+
+
+def _open_one(
+    item: Any, layer: str | None, options: ReaderOptions, table: pd.DataFrame | None, scratch: Scratch
+) -> tuple[Source, tuple[Findings, ShardReader] | None]:
+    if isinstance(item, Location) and (mark := read_mark(item)) is not None:
+        source, findings, reader = read_store(item, mark, layer)
+        return source, (findings, reader)
+    return read_source(item, layer, options, table, scratch), None
 
 
 def _clues(source: Source, scale: Any) -> ScaleClues:

@@ -114,14 +114,11 @@ def transpose(matrix: Matrix, clues: ScaleClues, target: Location, scratch: Scra
     shard collects its genes from every block.
     """
     entries = task_entries(matrix.size)
-    set_aside: list[Piece] = []
-    if not matrix.by_cell:  # The survey needs whole cells.
-        turn = partial(_turn_genes, matrix, scratch.folder)
-        set_aside = map_tasks(turn, cut(matrix.offsets, entries), "Reading genes", portable=matrix.portable)
-        matrix = PiecedMatrix(set_aside, matrix.shape, by_cell=True)
-    found, pieces = _survey(matrix, clues, entries, scratch.folder)
+    cells = arrange_by_cell(matrix, scratch)  # The survey needs whole cells.
+    found, pieces = _survey(cells, clues, entries, scratch.folder)
     findings = conclude(found, clues)
-    _discard(set_aside)
+    if isinstance(cells, PiecedMatrix):
+        _discard(cells.pieces)
 
     by_gene = PiecedMatrix(pieces, matrix.shape, by_cell=False, lengths=found.survey.entries)
     shard_entries = task_entries(by_gene.size)
@@ -136,8 +133,17 @@ def transpose(matrix: Matrix, clues: ScaleClues, target: Location, scratch: Scra
     return findings, with_checksums(reader, checksums)
 
 
-def _turn_genes(matrix: Matrix, folder: Path, start: int, stop: int) -> Piece:
-    return Piece.write(matrix.read(start, stop).T.tocsr(), folder / f"genes-{start}", first_column=start)
+def arrange_by_cell(matrix: Matrix, scratch: Scratch) -> Matrix:
+    """A matrix that is read by gene is turned, a block at a time, and set aside."""
+    if matrix.by_cell:
+        return matrix
+    turn = partial(_turn_genes, matrix, scratch.folder / uuid4().hex)
+    pieces = map_tasks(turn, cut(matrix.offsets, task_entries(matrix.size)), "Reading genes", portable=matrix.portable)
+    return PiecedMatrix(pieces, matrix.shape, by_cell=True)
+
+
+def _turn_genes(matrix: Matrix, stem: Path, start: int, stop: int) -> Piece:
+    return Piece.write(matrix.read(start, stop).T.tocsr(), Path(f"{stem}-{start}"), first_column=start)
 
 
 def _survey(matrix: Matrix, clues: ScaleClues, entries: int, folder: Path | None) -> _Surveyed:
@@ -170,7 +176,7 @@ def _write_shard(by_gene: Matrix, layout: ShardReader, shard: int) -> tuple[int,
     return layout.cells.write_shard(shard, genes.indices[own]), layout.values.write_shard(shard, genes.data[own])
 
 
-def _discard(pieces: list[Piece]) -> None:
+def _discard(pieces: Iterable[Piece]) -> None:
     for piece in pieces:
         if isinstance(piece.content, Path):
             piece.content.unlink(missing_ok=True)

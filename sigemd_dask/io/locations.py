@@ -32,7 +32,7 @@ class Location:
         return self.url if self.is_local else self.url.partition("?")[0]
 
     def __truediv__(self, name: str) -> "Location":
-        return replace(self, url=f"{self.url}/{name}")
+        return replace(self, url=f"{self}/{name}{self.url.removeprefix(str(self))}")
 
     @property
     def is_local(self) -> bool:
@@ -65,10 +65,21 @@ class Location:
             raise InputError(f"Cannot reach {self}: {error}") from error
 
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        fs, path = self._resolve()
+        try:
+            return bool(fs.exists(path))
+        except Exception as error:  # Each storage library has errors of its own for keys and connections.
+            raise InputError(f"Cannot reach {self}: {error}. Check the address and storage_options.") from error
+
+    def require(self) -> None:
+        if not self.exists():
+            raise InputError(f"{self} does not exist. Check its spelling.")
+        if self.is_local and not os.access(self.url, os.R_OK):
+            raise InputError(f"You may not read {self}. Ask its owner for permission.")
 
     def is_folder(self) -> bool:
-        return bool(self.fs.isdir(self.path))
+        # A web server has no folders, and fsspec would download the file to look for links in it.
+        return not self.url.startswith(("http://", "https://")) and bool(self.fs.isdir(self.path))
 
     def children(self) -> list[str]:
         return sorted(Path(child).name for child in self.fs.ls(self.path, detail=False))

@@ -86,6 +86,19 @@ class DenseMatrix(Matrix):
         return as_rows(self.array[start:stop] if self.axis == 0 else self.array[:, start:stop].T)
 
 
+class SelectedGenes(Matrix):
+    """Some genes of a matrix that is read by cell, in the order given."""
+
+    by_cell = True
+
+    def __init__(self, matrix: Matrix, genes: np.ndarray) -> None:
+        self.matrix, self.genes, self.n_columns = matrix, genes, len(genes)
+        self.offsets, self.portable = matrix.offsets, matrix.portable
+
+    def read(self, start: int, stop: int) -> sparse.csr_array:
+        return self.matrix.read(start, stop)[:, self.genes]
+
+
 def chunked_offsets(bounds: np.ndarray, entries_per_row: int) -> np.ndarray:
     """Offsets that rise only at the bounds of chunks, so that no chunk is cut and read twice."""
     offsets = np.zeros(bounds[-1] + 1, np.int64)

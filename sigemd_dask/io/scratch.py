@@ -52,6 +52,8 @@ class Scratch:
 
     def keep(self, rows: sparse.csr_array, first_row: int = 0, first_column: int = 0) -> "Piece":
         """Hold a piece in memory while little is held, and on disk after that."""
+        if rows.dtype == np.float64 and np.array_equal(narrow := rows.data.astype(np.float32), rows.data):
+            rows = rows_from(rows.indptr, rows.indices, narrow, rows.shape[1])
         with self._lock:
             self._bytes_kept += rows.data.nbytes + rows.indices.nbytes + 8 * rows.shape[0]
         path = None if self._bytes_kept <= BYTES_IN_MEMORY else self.folder / uuid4().hex

@@ -92,5 +92,6 @@ def choose_layer(name: str, layer: str | None, present: Sequence[str]) -> tuple[
     if wanted not in present:
         missing = {"X": "matrix X", "raw": ".raw"}.get(wanted, f"layer {wanted!r}")
         remedy = f"Choose one with layer=: {examples(others, 20)}." if others else "It holds annotations only."
+        remedy = "It holds one matrix: leave layer out." if others == ("X",) else remedy
         raise InputError(f"{name} has no {missing}. {remedy}")
     return others
