@@ -8,6 +8,8 @@ from sigemd_dask.version import __version__
 
 if TYPE_CHECKING:
     from sigemd_dask.api import plan, run
+    from sigemd_dask.evaluation.profile import Profile
+    from sigemd_dask.evaluation.simulation import simulate
     from sigemd_dask.ingestion import ingest
     from sigemd_dask.planning import Plan
     from sigemd_dask.result import Result
@@ -16,14 +18,16 @@ if TYPE_CHECKING:
 # Imported on first use, so that `sigemd --help` does not wait for numba, dask and anndata.
 _MODULE_OF = {
     "Plan": "planning",
+    "Profile": "evaluation.profile",
     "Result": "result",
     "ingest": "ingestion",
     "load": "saving",
     "plan": "api",
     "run": "api",
+    "simulate": "evaluation.simulation",
 }
 
-__all__ = ["InputError", "Plan", "Result", "__version__", "ingest", "load", "plan", "run"]
+__all__ = ["InputError", "Plan", "Profile", "Result", "__version__", "ingest", "load", "plan", "run", "simulate"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,36 @@
+"""Take some cells of a dataset into memory, and alter them so that the true answer is known."""
+
+import numpy as np
+from scipy import sparse
+
+from sigemd_dask.engine.passes import Engine
+from sigemd_dask.engine.progress import compute
+from sigemd_dask.io.dataset import Dataset, GeneBlock
+
+
+def read_cells(dataset: Dataset, cells: np.ndarray) -> sparse.csr_matrix:
+    """The rows of these cells, over all genes, with values as the input holds them."""
+    engine = Engine(dataset, comparisons=0)
+    wanted, all_genes = engine.share("cells", cells), np.arange(dataset.n_genes)
+    blocks = engine.map_genes("take-cells", _take_cells, wanted, dataset.n_cells, genes=all_genes)
+    return compute(engine.call("join-genes", sparse.hstack, blocks), "Reading cells").tocsr()
+
+
+def _take_cells(block: GeneBlock, cells: np.ndarray, n_cells: int) -> sparse.csc_matrix:
+    return sparse.csc_matrix((block.values, block.cells, block.indptr), shape=(n_cells, len(block.genes)))[cells]
+
+
+def draw(positions: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """At most this many of the positions, at random and in ascending order."""
+    return np.sort(rng.permutation(positions)[:most])
+
+
+def thin_counts(
+    counts: sparse.spmatrix, cells: np.ndarray, keep: float, rng: np.random.Generator, genes: np.ndarray | bool = True
+) -> sparse.csr_matrix:
+    """A copy in which each count of the masked cells and genes is kept with this probability."""
+    entries = sparse.coo_matrix(counts, copy=True)
+    hit = cells[entries.row] & np.broadcast_to(genes, entries.shape[1])[entries.col]
+    entries.data[hit] = rng.binomial(entries.data[hit].astype(np.int64), keep)
+    entries.eliminate_zeros()
+    return entries.tocsr()
