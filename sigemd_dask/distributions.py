@@ -3,6 +3,7 @@
 A class is the cells of one group, level of `within` and sample. Nothing is counted until a gene is asked for.
 """
 
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -72,18 +73,6 @@ class Distributions:
     def _counts(self) -> pd.DataFrame:
         return self.load_counts()
 
-    def number_of(self, name: object) -> int:
-        """Of the gene with this name or symbol."""
-        for column in self.genes.columns.intersection(["gene", "symbol"]):
-            numbers = np.flatnonzero(self.genes[column] == str(name))
-            if len(numbers) == 1:
-                return int(numbers[0])
-            if len(numbers) and column == "gene":
-                raise InputError(f"{len(numbers)} genes are named {name!r}. Make the names unique, and run again.")
-            if len(numbers):
-                raise InputError(f"{name!r} is the symbol of {examples(self.genes['gene'].iloc[numbers])}. Name one.")
-        raise unknown_gene(name, self.genes)
-
     def counts(self, numbers: Iterable[int]) -> pd.DataFrame:
         """The occupied bins of some genes' nonzero values, in order of gene, class and bin."""
         wanted = set(numbers)
@@ -93,8 +82,9 @@ class Distributions:
             self.held |= missing
         return self._counts[self._counts["gene"].isin(wanted)]
 
-    def frame(self, numbers: list[int]) -> pd.DataFrame:
+    def frame(self, names: Iterable[str]) -> pd.DataFrame:
         """The same with labels, and with a row for each class's zeros."""
+        numbers = [find_gene(name, self.genes) for name in names]
         classes, counts = self.cells.classes, self.counts(numbers)
         every = pd.MultiIndex.from_product([sorted(set(numbers)), range(len(classes))], names=["gene", "class"])
         zeros = counts.groupby(["gene", "class"])["cells"].sum().reindex(every, fill_value=0).reset_index()
@@ -109,7 +99,18 @@ class Distributions:
             bin=rows["bin"], lower=rows["bin"].clip(lower=0) * self.bin_size, upper=upper, cells=rows["cells"]
         )
 
-    def top(self, frames: Iterable[pd.DataFrame], most: int | None) -> list[int]:
+    def keep_top(self, frames: Iterable[pd.DataFrame], most: int | None) -> list[int]:
+        """Count the top genes, to go with the result. Unless a number was asked for, those held will do if need be."""
+        try:
+            self.counts(top := self._top(frames, most))
+        except InputError as error:
+            if most is not None:
+                raise
+            if not self.held:
+                warnings.warn(f"No gene's histograms could be included. {error}", stacklevel=5)
+        return sorted(self.held if most is None else top)
+
+    def _top(self, frames: Iterable[pd.DataFrame], most: int | None) -> list[int]:
         """The best gene of every comparison, then the second best and so on, up to `most` or to the usual cost."""
         places = pd.concat([_best_places(frame) for frame in frames]).sort_values(["rank", "evidence", "gene"])
         numbers = self.genes["gene"].rename_axis("number").reset_index()
@@ -132,13 +133,23 @@ class Distributions:
         return list(dask.compute(*(dask.delayed(count, pure=False)(block) for block in blocks), scheduler="threads"))
 
 
-def unknown_gene(name: object, genes: pd.DataFrame) -> InputError:
+def find_gene(name: object, genes: pd.DataFrame) -> int:
+    """The row of the one gene with this name or symbol."""
     from difflib import get_close_matches
 
-    known = {text.lower(): text for column in genes.filter(["gene", "symbol"]) for text in genes[column]}
+    labels = genes.filter(["gene", "symbol"])
+    for column in labels:
+        rows = np.flatnonzero(labels[column] == str(name))
+        if len(rows) == 1:
+            return int(rows[0])
+        if len(rows) and column == "gene":
+            raise InputError(f"{len(rows)} genes are named {name!r}. Make the names unique, and run again.")
+        if len(rows):
+            raise InputError(f"{name!r} is the symbol of {examples(labels['gene'].iloc[rows])}. Name one of them.")
+    known = {text.lower(): text for column in labels for text in labels[column]}
     close = [known[text] for text in get_close_matches(str(name).lower(), known, 3)]
-    hint = f"Did you mean {examples(close)}?" if close else f"Its genes begin {examples(genes['gene'][:3])}."
-    return InputError(f"The result has no gene {name!r}. {hint}")
+    hint = f"Did you mean {examples(close)}?" if close else f"It has genes such as {examples(labels['gene'].head(3))}."
+    raise InputError(f"The result has no gene {name!r}. {hint}")
 
 
 def _best_places(frame: pd.DataFrame) -> pd.DataFrame:

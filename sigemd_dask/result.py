@@ -114,9 +114,7 @@ class Result:
 
         A gene is read from the input the first time that it is asked for, unless it was saved with the result.
         """
-        distributions = self._require_distributions()
-        names = [genes] if isinstance(genes, str) else genes
-        return distributions.frame([distributions.number_of(name) for name in names])
+        return self._require_distributions().frame([genes] if isinstance(genes, str) else genes)
 
     def attach(self, source: Any, **reader_options: Any) -> "Result":
         """Say where the tested matrix is now, for reading histograms. Any other matrix is refused. Returns self.

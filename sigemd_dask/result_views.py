@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from sigemd_dask.design import REST
+
 if TYPE_CHECKING:
     from sigemd_dask.result import Result
 
 TOP_GENES = 5
 SHOWN_COMPARISONS = 20
 SHOWN_SKIPPED = 5
+PVALUE_BINS = 20
 
 
 def label_columns(frame: pd.DataFrame) -> list[str]:
@@ -29,6 +32,28 @@ def comparison_numbers(rows: pd.DataFrame, comparisons: pd.DataFrame) -> np.ndar
 def gene_names(rows: pd.DataFrame) -> pd.Series:
     """What a reader is shown: symbols where there are any."""
     return rows["symbol" if "symbol" in rows else "gene"]
+
+
+def detected(rows: pd.DataFrame) -> pd.DataFrame:
+    """The genes that were really tested: the others have p = 1 by definition."""
+    return rows[(rows["pct_group"] > 0) | (rows["pct_reference"] > 0)]
+
+
+def pvalue_counts(rows: pd.DataFrame) -> tuple[np.ndarray, int]:
+    """A histogram of the p-values below 1, and the number at 1: rare genes would bury the rest under that bar."""
+    pvalues = detected(rows)["pvalue"].to_numpy()
+    return np.histogram(pvalues[pvalues < 1], PVALUE_BINS, (0, 1))[0], int((pvalues == 1).sum())
+
+
+def reference_names(comparisons: pd.DataFrame) -> list[str]:
+    """Each comparison's reference, or the other group where two are each other's whole rest."""
+    names, groups = comparisons["reference"].tolist(), comparisons["group"].tolist()
+    sizes = comparisons[["cells_group", "cells_reference"]].to_numpy()
+    levels = comparisons["within"].to_numpy() if "within" in comparisons else np.zeros(len(names))
+    for rows in comparisons.groupby(levels).indices.values():
+        if len(rows) == 2 and names[rows[0]] == REST and (sizes[rows[0]] == sizes[rows[1], ::-1]).all():
+            names[rows[0]], names[rows[1]] = groups[rows[1]], groups[rows[0]]
+    return names
 
 
 def comparison_name(comparison: Mapping[Any, Any]) -> str:

@@ -5,7 +5,6 @@ Every file of version 1 must keep opening. Add members and keys freely; to chang
 
 import json
 import os
-import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -139,21 +138,15 @@ def _describe_input(origin: Origin, folder: Path) -> dict[str, Any]:
 
 
 def _histogram_tables(result: Result, distributions: Distributions, most: int | None) -> dict[str, Any]:
-    try:
-        distributions.counts(distributions.top(result.frames(), most))
-    except InputError as error:
-        if most is not None:
-            raise
-        if not distributions.held:
-            warnings.warn(f"The result was saved without histograms. {error}", stacklevel=4)
+    kept = distributions.keep_top(result.frames(), most)
     classes, cell_class, (units, factors) = distributions.cells
     cells = {"class": cell_class, "unit": units, "factor": factors}
     genes = distributions.genes
     return {
-        "genes": [genes.assign(has_histograms=genes.index.isin(distributions.held))],
+        "genes": [genes.assign(has_histograms=genes.index.isin(kept))],
         "classes": [classes],
         "cells": [pd.DataFrame({name: values for name, values in cells.items() if values is not None})],
-        "histograms": [distributions.counts(distributions.held)],
+        "histograms": [distributions.counts(kept)],
     }
 
 

@@ -38,3 +38,18 @@ def axes(ax: "Axes | None", width: float = 5.5, height: float = 4.2) -> "Axes":
 def literal(text: object) -> str:
     """A user's text as matplotlib must be given it, since it takes what lies between dollar signs for a formula."""
     return str(text).replace("$", r"\$")
+
+
+def short(text: object, most: int = 28) -> str:
+    """A label that leaves room for the plot. The middle goes, since long labels often differ only at the end."""
+    text = " ".join(str(text).split())
+    return literal(text if len(text) <= most else f"{text[: most - 10]}…{text[-9:]}")
+
+
+def legend_below(ax: "Axes", points: float = 34, columns: int = 3, **options: Any) -> None:
+    """Under the axis and its label, where it can cover no data."""
+    from matplotlib.transforms import offset_copy
+
+    below = offset_copy(ax.transAxes, ax.figure, y=-points, units="points")  # type: ignore[arg-type]
+    layout = {"ncols": columns, "frameon": False, "fontsize": 9, "columnspacing": 1, "handletextpad": 0.3}
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, borderaxespad=0, **layout | options)

@@ -1,0 +1,71 @@
+"""A gene among its neighbours in the network."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sigemd_dask.errors import InputError
+from sigemd_dask.plots import style
+from sigemd_dask.plots.choosing import gene_row
+from sigemd_dask.result import Result
+from sigemd_dask.result_views import detected, gene_names
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def neighbors(
+    result: Result,
+    gene: str,
+    group: object = None,
+    *,
+    within: object = None,
+    most: int = 40,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The tested neighbours that voted on a gene, coloured by their own calls. Of many, the `most` most significant."""
+    if (edges := result.edges) is None:
+        raise InputError("This result has no network. Run with network=, or call result.with_network first.")
+    comparison, centre = gene_row(result, gene, group, within)
+    name = centre.get("symbol", centre["gene"])
+    linked = [*edges.loc[edges["gene"] == name, "neighbor"], *edges.loc[edges["neighbor"] == name, "gene"]]
+    rows = detected(comparison.rows(result.table))
+    rows = rows.set_axis(gene_names(rows).array)
+    voters = rows[rows.index.isin(linked) & ~rows.index.duplicated()]
+    shown = voters.nlargest(most, "neg_log10_p")
+    states = np.sign(shown["log2fc"] + 1e-12) * shown["significant"]
+    shown = shown.iloc[np.argsort(-states.to_numpy(), kind="stable")]
+
+    ax = style.axes(ax, 5.6, 6)
+    angles = np.pi / 2 - 2 * np.pi * (np.arange(len(shown)) + 0.5) / max(len(shown), 1)
+    places = np.column_stack([np.cos(angles), np.sin(angles)])
+    ends = np.column_stack([shown.index.get_indexer(edges[column]) for column in ("gene", "neighbor")])
+    ax.plot(*places[ends[(ends >= 0).all(1)]].T, color="#E2E2E2", linewidth=0.5, zorder=0)
+    for label, place, angle in zip(shown.index, places, np.degrees(angles), strict=True):
+        ax.plot(*np.column_stack([(0, 0), place]), color="#999999", linewidth=0.7, zorder=1)
+        left = place[0] < 0
+        turn = {"rotation": angle + 180 * left, "rotation_mode": "anchor", "ha": "right" if left else "left"}
+        ax.text(*1.09 * place, style.short(label, 14), fontsize=8, va="center", **turn)
+
+    called = np.append(shown["significant"], centre["significant"])
+    up = np.append(shown["log2fc"], centre["log2fc"]) >= 0
+    places, sizes = np.vstack([places, (0, 0)]), np.append(np.full(len(shown), 60), 300)
+    for kind, chosen, color, marker in (
+        ("higher", called & up, style.GROUP, "^"),
+        ("lower", called & ~up, style.REFERENCE, "v"),
+        ("not called", ~called, style.GREY, "o"),
+    ):
+        ax.scatter(*places[chosen].T, sizes[chosen], color, marker=marker, zorder=2)
+        ax.scatter([], [], 40, color, marker=marker, label=kind)
+    box = {"facecolor": "white", "linewidth": 0, "pad": 1.5}
+    ax.text(0, -0.15, style.short(name), ha="center", va="top", weight="bold", bbox=box)
+
+    verdict = {True: "called", False: "not called"}
+    vote = f"{voters['significant'].sum():,} of {len(voters):,} neighbours called"
+    vote += f" ({len(shown)} shown)" if len(shown) < len(voters) else ""
+    outcome = f"{verdict[centre['significant']]} by its test, {verdict[centre['significant_network']]} after the vote"
+    ax.set_title(f"{comparison.title}\n{vote}\n{style.short(name)} is {outcome}", fontsize=10)
+    ax.set(xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), aspect="equal")
+    ax.set_axis_off()
+    style.legend_below(ax, 0)
+    return ax
