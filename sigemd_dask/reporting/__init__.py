@@ -1,0 +1,40 @@
+"""A result as one HTML file that needs nothing else: no server, no network, no library."""
+
+import base64
+import hashlib
+import json
+import re
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+
+from sigemd_dask.errors import InputError
+from sigemd_dask.io.files import writing
+from sigemd_dask.methods.options import require_integer
+from sigemd_dask.reporting.content import page_content
+from sigemd_dask.result import Result
+
+SCRIPTS = ("data.js", "charts.js", "page.js")
+
+
+def write_report(result: Result, path: str | PathLike[str], histograms: int | None, overwrite: bool) -> None:
+    if Path(path).suffix.lower() not in (".html", ".htm") or "://" in str(path):
+        raise InputError(f"Cannot write the report to {path}: give a local file whose name ends in .html.")
+    if histograms is not None:
+        require_integer("histograms", histograms, 0)
+    with writing(path, overwrite=overwrite) as partial_path:
+        script = "\n".join(map(_asset, SCRIPTS))
+        parts = {
+            "style": _asset("page.css"),
+            "script": script,
+            # The page's policy lets only this script run, and lets nothing be fetched.
+            "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            # Users' text reaches the page only here, where it cannot end the element that holds it.
+            "content": json.dumps(page_content(result, histograms), allow_nan=False).replace("<", "\\u003c"),
+        }
+        page = re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], _asset("page.html"))
+        partial_path.write_bytes(page.encode())
+
+
+def _asset(name: str) -> str:
+    return files(__name__).joinpath(name).read_text("utf-8")
