@@ -7,6 +7,7 @@ from sigemd_dask.errors import InputError
 from sigemd_dask.version import __version__
 
 if TYPE_CHECKING:
+    from sigemd_dask import plots
     from sigemd_dask.api import plan, run
     from sigemd_dask.evaluation.profile import Profile
     from sigemd_dask.evaluation.simulation import simulate
@@ -27,10 +28,24 @@ _MODULE_OF = {
     "simulate": "evaluation.simulation",
 }
 
-__all__ = ["InputError", "Plan", "Profile", "Result", "__version__", "ingest", "load", "plan", "run", "simulate"]
+__all__ = [
+    "InputError",
+    "Plan",
+    "Profile",
+    "Result",
+    "__version__",
+    "ingest",
+    "load",
+    "plan",
+    "plots",
+    "run",
+    "simulate",
+]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module(f"{__name__}.plots")
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -163,6 +163,12 @@ class Result:
         with writing(path, overwrite=overwrite) as partial_path:
             write_result(self, partial_path, histograms)
 
+    def report(self, path: str | PathLike[str], *, histograms: int | None = None, overwrite: bool = False) -> None:
+        """Write one HTML file that works offline, as `sigemd report` does. The options are those of `save`."""
+        from sigemd_dask.reporting import write_report
+
+        write_report(self, path, histograms, overwrite)
+
     def __repr__(self) -> str:
         from sigemd_dask.result_views import as_text
 

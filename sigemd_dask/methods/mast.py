@@ -15,7 +15,7 @@ from sigemd_dask.design import Design
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.mast import add_products, fit_linear
 from sigemd_dask.kernels.zero_model import fit_models
-from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method
+from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Normalization
 from sigemd_dask.methods.covariates import Covariates, covariate_names, read_covariates
 from sigemd_dask.methods.hurdle_model import HurdleModel, make_hurdle_model
 from sigemd_dask.methods.normalization import Normalizer, map_every_gene
@@ -48,7 +48,8 @@ class MAST(Method):
         scatter = [engine.call("scatter", _scatter, fit, part=part) for part, fit in enumerate(fits)]
         priors = engine.call("variance-prior", _fit_priors, scatter)
         blocks = [engine.call("mast", _test_block, fits[part], priors, part=part) for part in range(len(engine.blocks))]
-        return Graph(blocks, engine.call("findings", _findings, priors, engine.share("skipped", model.skipped)))
+        skipped = engine.share("skipped", model.skipped)
+        return Graph(blocks, engine.call("findings", _findings, priors, skipped, normalizer))
 
 
 def _fit_block(block: GeneBlock, design: Design, model: HurdleModel, normalizer: Normalizer) -> Columns:
@@ -139,5 +140,12 @@ def _test_block(fit: Columns, priors: np.ndarray) -> Columns:
     }
 
 
-def _findings(priors: np.ndarray, skipped: dict[int, str]) -> Findings:
-    return Findings(skipped=skipped, by_comparison={"prior_variance": priors[:, 0], "prior_df": priors[:, 1]})
+def _findings(priors: np.ndarray, skipped: dict[int, str], normalizer: Normalizer) -> Findings:
+    totals = normalizer.totals
+    return Findings(
+        skipped=skipped,
+        by_comparison={"prior_variance": priors[:, 0], "prior_df": priors[:, 1]},
+        normalization=Normalization(
+            None, None if totals is None else normalizer.target / np.where(totals > 0, totals, 1)
+        ),
+    )

@@ -53,7 +53,7 @@ class SigEMD(DistributionTest):
         findings = Findings(
             depth.notes,
             dict.fromkeys(too_few, reason),
-            depth.details,
+            depth.details if zeros == self.zeros else depth.details | {"zeros": zeros},
             {
                 "matched_group": matching.matched[:, GROUP],
                 "matched_reference": matching.matched[:, REFERENCE],

@@ -32,7 +32,7 @@ def gene(
     if axes is None:
         figure = style.pyplot().figure(figsize=(10.5, 3.9), layout="constrained")
         axes = figure.subplots(1, 3, width_ratios=(1, 3, 3))
-    if np.shape(axes) != (3,):
+    if np.asarray(axes).shape != (3,):
         raise InputError("This plot has three panels, so give it three axes, as plt.subplots(1, 3) makes.")
     zeros_ax, values_ax, curves_ax = (style.axes(ax) for ax in axes)
 
@@ -51,14 +51,20 @@ def gene(
         zeros_ax.text(side, 104, f"{shares[0]:.0%}", ha="center", fontsize=9)
         merged = 100 * np.add.reduceat(shares[1:], starts), edges[[*starts, -1]]
         values_ax.stairs(*merged, fill=True, color=color, alpha=0.25)
-        line = {"color": color, "linestyle": ("-", "--")[side], "linewidth": 1.8}
+        line: dict[str, Any] = {"color": color, "linestyle": ("-", "--")[side], "linewidth": 1.8}
         values_ax.stairs(*merged, label=label, **line)
         curves_ax.stairs(100 * curves[-1], edges, baseline=None, zorder=3, **line)
         if "sample" in rows:
             _draw_samples(zeros_ax, curves_ax, shares_by(rows, "sample", edges), edges, side, color)
 
     area = np.abs(curves[0] - curves[1]) @ np.diff(edges)
-    gap = {"fill": True, "color": style.GREY, "alpha": 0.5, "linewidth": 0, "label": f"EMD of these curves: {area:.2f}"}
+    gap: dict[str, Any] = {
+        "fill": True,
+        "color": style.GREY,
+        "alpha": 0.5,
+        "linewidth": 0,
+        "label": f"EMD of these curves: {area:.2f}",
+    }
     curves_ax.stairs(100 * curves[0], edges, baseline=100 * curves[1], **gap)
     if "sample" in histograms:
         curves_ax.plot([], [], color=style.INK, linewidth=0.6, label="one sample")

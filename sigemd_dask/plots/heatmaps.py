@@ -94,7 +94,9 @@ def _draw_gaps(ax: "Axes", result: Result, comparison: Comparison, names: list[s
     edges = bin_edges(result, pd.concat(sides))
     order = pd.Index(sides[0]["gene"].unique()).get_indexer(pd.Index(names))
     group, reference = (cumulative(shares_by(side, "gene", edges))[order] for side in sides)
-    label = f"% of cells above this level:\n{style.short(comparison.group)} less {style.short(comparison.reference_name)}"
+    label = (
+        f"% of cells above this level:\n{style.short(comparison.group)} less {style.short(comparison.reference_name)}"
+    )
     _draw_image(ax, 100 * (reference - group), label, extent=(0, edges[-1], len(names) - 0.5, -0.5))
     ax.set(xlabel=EXPRESSION, title=comparison.title)
 

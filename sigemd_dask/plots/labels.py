@@ -48,7 +48,7 @@ class _Placer(Artist):
         dots = self.ax.transData.transform(np.concatenate([dots.get_offsets() for dots in self.ax.collections]))
         for label, anchor in zip(self.labels, anchors, strict=True):
             label.set_visible(True)
-            half = Text.get_window_extent(label, renderer).size / 2 + point
+            half = np.array(Text.get_window_extent(label, renderer).size) / 2 + point
             nearby = dots[(np.abs(dots - anchor) < GAPS[-1] * point + 2 * half).all(1)]
             least, best = np.inf, None
             for gap, way in product(GAPS, DIRECTIONS):

@@ -45,7 +45,7 @@ def neighbors(
         ax.plot(*np.column_stack([(0, 0), place]), color="#999999", linewidth=0.7, zorder=1)
         left = place[0] < 0
         turn = {"rotation": angle + 180 * left, "rotation_mode": "anchor", "ha": "right" if left else "left"}
-        ax.text(*1.09 * place, style.short(label, 14), fontsize=8, va="center", **turn)
+        ax.text(1.09 * place[0], 1.09 * place[1], style.short(label, 14), fontsize=8, va="center", **turn)
 
     called = np.append(shown["significant"], centre["significant"])
     up = np.append(shown["log2fc"], centre["log2fc"]) >= 0
@@ -55,7 +55,7 @@ def neighbors(
         ("lower", called & ~up, style.REFERENCE, "v"),
         ("not called", ~called, style.GREY, "o"),
     ):
-        ax.scatter(*places[chosen].T, sizes[chosen], color, marker=marker, zorder=2)
+        ax.scatter(places[chosen, 0], places[chosen, 1], sizes[chosen], color, marker=marker, zorder=2)
         ax.scatter([], [], 40, color, marker=marker, label=kind)
     box = {"facecolor": "white", "linewidth": 0, "pad": 1.5}
     ax.text(0, -0.15, style.short(name), ha="center", va="top", weight="bold", bbox=box)

@@ -121,10 +121,10 @@ def _depth(result: Result) -> Iterator[str]:
     abundant = details.get("left_out_of_depth")
     less = f", less {_count(len(abundant), 'very abundant gene')} ({examples(abundant, 5)})" if abundant else ""
     recovered = result.scale != "counts" and details["depth"] in ("total", "normalization")
-    yield (
-        "Counts were recovered from these values. " * recovered
-        + f"A cell's depth was {DEPTHS[details['depth']].format(**options)}{less}, and cells of like depth were compared."
-    )
+    if recovered:
+        yield "Counts were recovered from these values."
+    depth = DEPTHS[details["depth"]].format(**options)
+    yield f"A cell's depth was {depth}{less}, and cells of like depth were compared."
     kept = result.comparisons.filter(like="thinned_to").min(axis=1)
     if (thinned := kept[kept < 1]).size:
         where = "" if len(thinned) == len(kept) else f" in {len(thinned):,} of {len(kept):,} comparisons"
