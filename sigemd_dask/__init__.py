@@ -9,6 +9,7 @@ from sigemd_dask.version import __version__
 if TYPE_CHECKING:
     from sigemd_dask import plots
     from sigemd_dask.api import plan, run
+    from sigemd_dask.engine.clusters import cluster
     from sigemd_dask.evaluation.profile import Profile
     from sigemd_dask.evaluation.simulation import simulate
     from sigemd_dask.ingestion import ingest
@@ -21,6 +22,7 @@ _MODULE_OF = {
     "Plan": "planning",
     "Profile": "evaluation.profile",
     "Result": "result",
+    "cluster": "engine.clusters",
     "ingest": "ingestion",
     "load": "saving",
     "plan": "api",
@@ -34,6 +36,7 @@ __all__ = [
     "Profile",
     "Result",
     "__version__",
+    "cluster",
     "ingest",
     "load",
     "plan",

@@ -47,6 +47,7 @@ def plan(
     seed: int = 0,
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,
+    checkpoint: str | PathLike[str] | None = None,
     scratch: str | PathLike[str] | None = None,
     block_entries: int | None = None,
     **options: Any,
@@ -75,7 +76,8 @@ def plan(
         seed: fixes every random draw.
         out: a .csv, .tsv or .parquet file for the table, or a .sigemd file for the whole result.
         overwrite: replace `out` if it exists.
-        scratch: the folder for temporary files.
+        checkpoint: a folder that keeps finished blocks, so that a rerun does only the rest.
+        scratch: the folder for temporary files. On a cluster, every worker must reach it.
         block_entries: the most nonzero entries in one task. The table does not depend on it.
         **options: the method's own settings, and those of the file's reader.
 
@@ -109,7 +111,7 @@ def plan(
             exclude=exclude,
             **{name: dataset.obs[column] for name, column in columns.items() if column is not None},
         )
-        engine = Engine(dataset, len(design.comparisons), block_entries)
+        engine = Engine(dataset, len(design.comparisons), block_entries, checkpoint, scratch)
         job = Job(dataset, design, engine, seed, None if depth is None else _true_depth(dataset, depth, design.used))
         layout = TableLayout(test, _gene_labels(dataset, gene_symbols), fdr, correct)
         recorded = {

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sigemd_dask.engine.transposition import arrange_by_cell, load, survey_in_place, transpose
+from sigemd_dask.engine.workers import active_client
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.io.dataset import Dataset, GeneBlock
 from sigemd_dask.io.files import reporting_full_disk
@@ -205,7 +206,9 @@ def _clues(source: Source, scale: Any) -> ScaleClues:
 def _arrange_by_gene(
     source: Source, clues: ScaleClues, scratch: Scratch
 ) -> tuple[Findings, Callable[[np.ndarray], GeneBlock]]:
-    if in_place := survey_in_place(source.matrix, clues):
+    # Every worker of a cluster would need its own copy of a matrix that stayed in memory.
+    may_stay = source.matrix.size <= SMALL_ENTRIES or active_client() is None
+    if may_stay and (in_place := survey_in_place(source.matrix, clues)):
         return in_place
     if source.matrix.size <= SMALL_ENTRIES:
         return load(source.matrix, clues)

@@ -1,11 +1,12 @@
 """Write a result where `out` says."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,14 +19,18 @@ _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
-def _arrow_table(result: Result) -> pa.Table:
-    return pa.Table.from_pandas(result.table, preserve_index=False)
+def _arrow_tables(result: Result) -> Iterator[pa.Table]:
+    return (pa.Table.from_pandas(frame, preserve_index=False) for frame in result.frames())
 
 
 def _write_parquet(result: Result, path: Path) -> None:
     import pyarrow.parquet
 
-    pyarrow.parquet.write_table(_arrow_table(result), path)
+    tables = _arrow_tables(result)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
 def _write_result(result: Result, path: Path) -> None:
@@ -35,9 +40,17 @@ def _write_result(result: Result, path: Path) -> None:
 
 
 def _write_text(result: Result, path: Path, delimiter: str) -> None:
+    with path.open("wb") as file:
+        for table in _arrow_tables(result):
+            if not file.tell():
+                file.write(f"{delimiter.join(table.column_names)}\n".encode())
+            _append_text(table, file, delimiter)
+
+
+def _append_text(table: pa.Table, file: BinaryIO, delimiter: str) -> None:
     import pyarrow.csv
 
-    table, quoting = _arrow_table(result), "none"
+    quoting = "none"
     for position, name in enumerate(table.column_names):
         if pa.types.is_string(table[name].type) or pa.types.is_large_string(table[name].type):
             coded = table[name].combine_chunks().dictionary_encode()
@@ -45,10 +58,8 @@ def _write_text(result: Result, path: Path, delimiter: str) -> None:
             table = table.set_column(position, name, texts.take(coded.indices))
             if pc.any(pc.match_substring_regex(texts, f'[{delimiter}"\r\n]')).as_py():
                 quoting = "needed"
-    with path.open("wb") as file:
-        file.write(f"{delimiter.join(table.column_names)}\n".encode())
-        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style=quoting)
-        pyarrow.csv.write_csv(table, file, options)
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style=quoting)
+    pyarrow.csv.write_csv(table, file, options)
 
 
 def _as_spreadsheet_text(texts: pa.Array) -> pa.Array:

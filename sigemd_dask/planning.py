@@ -1,20 +1,24 @@
 """A job laid out as dask graphs, with nothing computed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
+from dask.utils import format_bytes
 
 from sigemd_dask.design import Design, Row, refuse_if_nothing_is_left
 from sigemd_dask.distributions import Distributions
-from sigemd_dask.engine.progress import compute
+from sigemd_dask.engine.memory import PAUSING_SHARE
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job
 from sigemd_dask.origin import Origin
 from sigemd_dask.output import Output
 from sigemd_dask.result import Result
-from sigemd_dask.table import TableLayout
+from sigemd_dask.table import ROWS_AT_ONCE, Blocks, Table, TableLayout
+
+BYTES_PER_ROW = 140
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,13 +69,13 @@ class Plan:
 
     def compute(self) -> Result:
         """Run every stage, and write the result to `out` if that was given."""
-        outputs = self.job.engine.call("collect", _pair, self.graph.blocks, self.graph.findings)
-        blocks, findings = compute(outputs, "Testing genes")
+        blocks, findings = self._compute_blocks()
         design = self.job.design
         rows, skipped = _tested_and_skipped(design.rows, findings)
         skipped = [*design.skipped, *skipped]
+        table = Table(self.layout, blocks, rows)
         result = Result(
-            self.layout.assemble(blocks, rows),
+            table if self.out is not None and len(table) > ROWS_AT_ONCE else table.load(),
             comparisons=self._describe(design, rows, findings),
             skipped=_label_frame([row for row, _ in skipped]).assign(reason=[reason for _, reason in skipped]),
             notes=(*self.notes, *findings.notes),
@@ -85,6 +89,46 @@ class Plan:
         with self.origin.borrowing(self.job.dataset):
             return result if self.out is None else self.out.write(result)
 
+    def dry_run(self) -> str:
+        """What `compute` would take: blocks, tasks, bytes and memory."""
+        engine, dataset = self.job.engine, self.job.dataset
+        entries = [int(dataset.survey.entries[genes].sum()) for genes in engine.blocks]
+        nothing = dataset.read(dataset.selected_genes[:0])
+        size = sum(entries) * (nothing.cells.itemsize + nothing.values.itemsize)
+        tasks, spared = engine.count_tasks(self._outputs)
+        need, rows = engine.footprint, len(self.job.design.rows) * len(dataset.selected_genes)
+        limits = ", ".join(f"{format_bytes(int(need.of(n) / PAUSING_SHARE))} for {n}" for n in (1, 4, 16))
+        return "\n".join(
+            [
+                repr(self).partition("\n")[0],
+                f"Entries: {sum(entries):,} ({format_bytes(size)} once decoded), at most {max(entries):,} in a block",
+                f"Tasks: {tasks:,}" + (f", of which the checkpoint spares {spared:,}" if spared else ""),
+                f"Projected memory: {format_bytes(need.per_process)}, plus {format_bytes(need.per_thread)} a thread",
+                f"Least memory limit of a worker: {limits} threads",
+                f"Table: {rows:,} rows, about {format_bytes(rows * BYTES_PER_ROW)} if it is loaded whole",
+            ]
+        )
+
+    @cached_property
+    def _outputs(self) -> list[Delayed]:
+        findings = self.graph.findings
+        return [
+            *self.graph.blocks,
+            findings if isinstance(findings, Delayed) else self.job.engine.share("found", findings),
+        ]
+
+    def _compute_blocks(self) -> tuple[Blocks, Findings]:
+        blocks, found = Blocks(self.job.engine.scratch), []
+
+        def receive(position: int, value: Any) -> None:
+            if position < len(self.graph.blocks):
+                blocks.add(position, value)
+            else:
+                found.append(value)
+
+        self.job.engine.compute(self._outputs, receive, "Testing genes")
+        return blocks, found[0]
+
     def _describe(self, design: Design, rows: list[Row], findings: Findings) -> pd.DataFrame:
         cells_group, cells_reference = design.side_sizes
         facts = {"cells_group": cells_group, "cells_reference": cells_reference, **findings.by_comparison}
@@ -95,12 +139,11 @@ class Plan:
         )
 
 
-def _pair(blocks: list[Columns], findings: Findings) -> tuple[list[Columns], Findings]:
-    return blocks, findings
-
-
 def _assemble(layout: TableLayout, blocks: list[Columns], rows: tuple[Row, ...], findings: Findings) -> pd.DataFrame:
-    return layout.assemble(blocks, _tested_and_skipped(rows, findings)[0])
+    gathered = Blocks()
+    for position, columns in enumerate(blocks):
+        gathered.add(position, columns)
+    return Table(layout, gathered, _tested_and_skipped(rows, findings)[0]).load()
 
 
 def _tested_and_skipped(rows: tuple[Row, ...], findings: Findings) -> tuple[list[Row], list[tuple[Row, str]]]:

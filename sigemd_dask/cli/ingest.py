@@ -10,6 +10,8 @@ import argparse
 import json
 from typing import Any
 
+from sigemd_dask.cli.cluster import add_cluster_arguments, chosen_cluster
+
 
 def _json_object(text: str) -> dict[str, Any]:
     try:
@@ -49,10 +51,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("store", help="the folder or URL to write, such as atlas.zarr")
     parser.add_argument("--overwrite", action="store_true", help="replace that store if it exists")
     add_input_arguments(parser)
+    add_cluster_arguments(parser)
 
 
 def execute(arguments: argparse.Namespace) -> None:
     from sigemd_dask.ingestion import ingest
 
     sources = arguments.sources if len(arguments.sources) > 1 else arguments.sources[0]
-    print(ingest(sources, arguments.store, overwrite=arguments.overwrite, **input_options(arguments)))
+    with chosen_cluster(arguments):
+        print(ingest(sources, arguments.store, overwrite=arguments.overwrite, **input_options(arguments)))

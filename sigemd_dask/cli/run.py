@@ -6,8 +6,10 @@ examples:
 """
 
 import argparse
+from contextlib import ExitStack
 from typing import Any
 
+from sigemd_dask.cli.cluster import add_cluster_arguments, chosen_cluster
 from sigemd_dask.cli.ingest import add_input_arguments, input_options
 from sigemd_dask.methods import METHODS
 
@@ -40,6 +42,7 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "where": {
         "out": {"metavar": "FILE", "help": "write the table to a .csv, .tsv or .parquet file"},
         "overwrite": {"action": "store_true", "help": "replace that file if it exists"},
+        "checkpoint": {"metavar": "FOLDER", "help": "keep finished blocks there, so that a rerun does only the rest"},
         "block_entries": {"type": int, "metavar": "N", "help": "the most nonzero entries in one task"},
     },
 }
@@ -53,12 +56,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         for name, settings in options.items():
             section.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **settings)
     add_input_arguments(parser)
+    add_cluster_arguments(parser)
+    parser.add_argument("--dry-run", action="store_true", help="print the blocks, bytes and memory, and test nothing")
 
 
 def execute(arguments: argparse.Namespace) -> None:
     from sigemd_dask.api import plan
 
     given = {name: value for name, value in vars(arguments).items() if any(name in part for part in OPTIONS.values())}
-    with plan(arguments.source, arguments.groupby, **given, **input_options(arguments)) as planned:
+    with ExitStack() as stack:
+        if not arguments.dry_run:
+            stack.enter_context(chosen_cluster(arguments))
+        planned = stack.enter_context(plan(arguments.source, arguments.groupby, **given, **input_options(arguments)))
+        if arguments.dry_run:
+            print(planned.dry_run())
+            return
         print(planned.compute())
     print(f"Wrote {given['out']}" if "out" in given else "No table was written; --out names a file for it.")

@@ -1,13 +1,25 @@
 """Passes over a dataset as lazy dask graphs: a map over blocks of genes, then a reduction."""
 
+import os
 import uuid
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
+from dask.task_spec import Task
 
+from sigemd_dask.engine.checkpoints import Checkpoint, DamagedFile, load, save
+from sigemd_dask.engine.memory import Footprint, workers_in_use
+from sigemd_dask.engine.progress import stream
+from sigemd_dask.engine.steps import LazyStep, Step, ancestry, substitute
+from sigemd_dask.engine.workers import active_client, check_workers, is_on_this_machine, release, with_release
 from sigemd_dask.io.dataset import Dataset, GeneBlock
+from sigemd_dask.io.scratch import Scratch
 
 BLOCK_ENTRIES = 6_000_000
 # A small job is still cut up, to use every core, but not into blocks that cost more to schedule than to compute.
@@ -15,6 +27,8 @@ FEWEST_BLOCKS = 16
 SMALLEST_BLOCK = 200_000
 # One test takes about as long as reading this many entries.
 ENTRIES_PER_TEST = 100
+
+Folder = str | os.PathLike[str] | None
 
 
 def cut_into_blocks(genes: np.ndarray, costs: np.ndarray, budget: int) -> list[np.ndarray]:
@@ -29,46 +43,147 @@ def cut_into_blocks(genes: np.ndarray, costs: np.ndarray, budget: int) -> list[n
 
 
 class Engine:
-    """Builds one job's graph. Nothing is read or computed until a result of it is."""
+    """Builds one job's graph, and runs it. Nothing is read or computed until a result of it is."""
 
-    def __init__(self, dataset: Dataset, comparisons: int, block_entries: int | None = None) -> None:
-        self._job = uuid.uuid4().hex
+    def __init__(
+        self,
+        dataset: Dataset,
+        comparisons: int,
+        block_entries: int | None = None,
+        checkpoint: Folder = None,
+        scratch: Folder = None,
+    ) -> None:
+        self.scratch = scratch
+        self._dataset, self._job = dataset, uuid.uuid4().hex
+        self._uses: Counter[tuple[str, int]] = Counter()
+        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, dataset.identity())
         self._costs = dataset.survey.entries + comparisons * ENTRIES_PER_TEST
+        self.footprint = Footprint(dataset.n_cells, 0)
         even_share = int(self._costs[dataset.selected_genes].sum()) // FEWEST_BLOCKS
-        self._budget = block_entries or min(BLOCK_ENTRIES, max(SMALLEST_BLOCK, even_share))
-        self._read = self.share("reader", dataset.read)
+        self._usual_budget = block_entries or min(BLOCK_ENTRIES, max(SMALLEST_BLOCK, even_share))
+        self._budget = block_entries or self._fitting_budget()
+        self.reader = LazyStep(Step.holding(self._key("reader"), dataset.read, "reader"))
         self.blocks = self.blocks_of(dataset.selected_genes)
 
     def blocks_of(self, genes: np.ndarray) -> list[np.ndarray]:
-        return cut_into_blocks(genes, self._costs[genes], self._budget)
+        blocks = cut_into_blocks(genes, self._costs[genes], self._budget)
+        largest = max((int(self._costs[block].sum()) for block in blocks), default=0)
+        self.footprint = replace(self.footprint, block_entries=max(self.footprint.block_entries, largest))
+        return blocks
 
     def share(self, name: str, value: Any) -> Delayed:
         """Put a value into the graph once, so that it reaches a worker once however many tasks use it."""
-        return delayed(_Opaque(value), name=f"{name}-{self._job}", traverse=False)()
+        return LazyStep(Step.holding(self._key(name), value))
 
     def call(self, name: str, function: Callable[..., Any], *arguments: Any, part: int = 0) -> Delayed:
-        """One task, such as a reduction. Its name, with `part`, is unique in the job."""
-        return delayed(function, name=name)(*arguments, dask_key_name=(f"{name}-{self._job}", part))
+        """One task, such as a reduction. The tasks of a pass have one name, and a `part` each."""
+        return LazyStep(self._step(self._key(name, part), function, arguments))
 
     def map_genes(
         self, name: str, function: Callable[..., Any], *arguments: Any, genes: np.ndarray | None = None
     ) -> list[Delayed]:
         """A pass: function(GeneBlock, *arguments) for each block of `genes`, by default of the genes to test."""
         blocks = self.blocks if genes is None else self.blocks_of(genes)
-        return [
-            self.call(name, _read_and_apply, self._read, block, function, *arguments, part=part)
+        steps = (
+            self._step(self._key(name, part), _read_and_apply, (self.reader, block, function, *arguments))
             for part, block in enumerate(blocks)
-        ]
+        )
+        return [LazyStep(replace(step, kind="pass")) for step in steps]
+
+    def compute(self, outputs: Sequence[Delayed], receive: Callable[[int, Any], None], description: str) -> None:
+        """Hand each output's position and value to `receive` as soon as it is ready, and then forget it."""
+        client, folders = active_client(), []
+        with closing(Scratch(self.scratch)) as scratch:
+            if client is not None and (self.scratch is not None or is_on_this_machine(client)):
+                folders.append(scratch.folder)
+            handover = scratch if folders else None
+            if self._checkpoint is not None:
+                folders.append(self._checkpoint.open(self._usual_budget, self._budget))
+            check_workers(folders, self._store_probe())
+            self.footprint.require_room(workers_in_use())
+
+            missing = {position: _step_of(output) for position, output in enumerate(outputs)}
+
+            def tick_off(position: int, value: Any) -> None:
+                receive(position, value)
+                del missing[position]
+
+            while missing:
+                try:
+                    stream(*self._graph(missing, handover), tick_off, description)
+                except DamagedFile as damaged:
+                    if self._checkpoint is None or not self._checkpoint.discard(damaged.path):
+                        raise
+
+    def count_tasks(self, outputs: Sequence[Delayed]) -> tuple[int, int]:
+        """The tasks that the outputs take, and how many of them a checkpoint spares."""
+        steps = [_step_of(output) for output in outputs]
+        total, kept = len(ancestry(steps)), self._kept(steps)
+        return total, total - sum(step not in kept for step in ancestry(steps, kept.__contains__))
+
+    def _graph(self, outputs: dict[int, Step], handover: Scratch | None) -> tuple[dict, dict[Hashable, list[int]]]:
+        """The tasks left to do, and the positions of each output's key."""
+        # A scheduler may still remember an earlier attempt, whose tasks did something else under the same names.
+        attempt, kept = uuid.uuid4().hex[:8], self._kept(list(outputs.values()))
+
+        def key_of(step: Step) -> Hashable:
+            return step.key[0] + attempt, step.key[1]
+
+        graph, guard = {}, (with_release, release()) if active_client() else ()
+        for step in ancestry(outputs.values(), kept.__contains__):
+            key = key_of(step)
+            if step in kept:
+                graph[key] = Task(key, load, self._checkpoint.path(step))  # type: ignore[union-attr]
+            elif step.kind in ("value", "reader") and handover is not None:
+                # By way of a file, per-cell arrays bypass the scheduler, and outlive any worker.
+                path = handover.folder / uuid.uuid4().hex
+                save(path, step.function())
+                graph[key] = Task(key, load, path)
+            else:
+                graph[key] = step.task(key_of, *guard, *(self._checkpoint.keeper(step) if self._checkpoint else ()))
+        positions: dict[Hashable, list[int]] = {}
+        for position, step in outputs.items():
+            positions.setdefault(key_of(step), []).append(position)
+        return graph, positions
+
+    def _kept(self, outputs: list[Step]) -> set[Step]:
+        return set() if self._checkpoint is None else self._checkpoint.kept(ancestry(outputs))
+
+    def _store_probe(self) -> Callable[[], Any] | None:
+        """Reads the smallest gene that has an entry."""
+        entries = self._dataset.survey.entries
+        gene = np.array([np.where(entries > 0, entries, np.iinfo(np.int64).max).argmin()])
+        return None if self._dataset.in_memory else partial(self._dataset.read, gene)
+
+    def _fitting_budget(self) -> int:
+        budget = self._usual_budget
+        if self._checkpoint is not None:
+            # Blocks that were cut for smaller workers are reused only if they are cut the same way again.
+            budget = self._checkpoint.earlier_budget(budget)
+        workers = workers_in_use()
+        while budget >= 2 * SMALLEST_BLOCK and not replace(self.footprint, block_entries=budget).suits(workers):
+            budget //= 2
+        return budget
+
+    def _key(self, name: str, part: int = 0) -> tuple[str, int]:
+        self._uses[name, part] += 1
+        return f"{name}-{self._job}{self._uses[name, part]}", part
+
+    def _step(self, key: tuple[str, int], function: Callable[..., Any], arguments: tuple[Any, ...]) -> Step:
+        needs = []
+
+        def need(lazy: Delayed) -> Step:
+            needs.append(_step_of(lazy))
+            return needs[-1]
+
+        arguments = substitute(arguments, Delayed, need)
+        return Step(key, function, arguments, tuple(needs))
 
 
-class _Opaque:
-    """Hides a value from dask, which would search it for collections and hash it."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __call__(self) -> Any:
-        return self.value
+def _step_of(lazy: Delayed) -> Step:
+    if not isinstance(lazy, LazyStep):
+        raise TypeError(f"{lazy} was not made by the engine. Take an item or an attribute with Engine.call.")
+    return lazy.step
 
 
 def _read_and_apply(

@@ -1,54 +1,156 @@
-"""Compute a graph, showing progress once the work proves long."""
+"""Compute a graph on dask's threads or on the active Client, showing progress once the work proves long."""
 
+import queue
 import sys
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 import dask
 from dask.callbacks import Callback
-from tqdm.auto import tqdm
+from dask.task_spec import Task, TaskRef
+
+from sigemd_dask.engine.workers import Vigil, active_client
+from sigemd_dask.errors import InputError
 
 QUIET_SECONDS = 2.0
 LOG_INTERVAL_SECONDS = 30.0
+ASKING_SECONDS = 1.0
+RESULTS_AT_ONCE = 16
+_UNFINISHED = ("waiting", "no-worker", "queued", "processing")
 
 
-def active_client() -> Any:
-    """The distributed Client that dask would use, or None. Without one, distributed is never imported."""
-    if "distributed" not in sys.modules:
-        return None
-    from distributed import Client
+class Progress:
+    """A bar in a terminal or a notebook, and a line now and then in a log. Short work shows nothing."""
 
-    return getattr(dask.base.get_scheduler(), "__self__", None) if Client.current is not None else None
+    def __init__(self, description: str, total: int) -> None:
+        self._description, self._total, self._done = description, total, 0
+        self._start = self._last_line = time.monotonic()
+        self._bar = None
+        if sys.stderr.isatty() or "ipykernel" in sys.modules:
+            # The text bar redraws in a notebook too, and needs no widgets.
+            from tqdm import tqdm
 
+            layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+            self._bar = tqdm(desc=description, total=total, delay=QUIET_SECONDS, miniters=0, bar_format=layout)
 
-def progress_bar(description: str, total: int) -> tqdm:
-    """A bar on standard error that redraws seldom in a batch log."""
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(
-        desc=description,
-        total=total,
-        delay=QUIET_SECONDS,
-        mininterval=0.1 if watched else LOG_INTERVAL_SECONDS,
-        maxinterval=LOG_INTERVAL_SECONDS,
-        bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}",
-    )
+    def advance(self, tasks: int = 1) -> None:
+        self._done += tasks
+        if self._bar is not None:
+            self._bar.update(tasks)
+        elif time.monotonic() - self._last_line >= LOG_INTERVAL_SECONDS:
+            self._write_line()
 
+    def leave(self, unfinished: int) -> None:
+        """Set the tasks that are left, which grow again when a worker is lost."""
+        self.advance(self._total - unfinished - self._done)
 
-class _LocalProgress(Callback):
-    def __init__(self, description: str) -> None:
-        self.description = description
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        elif self._last_line > self._start:
+            self._write_line()
 
-    def _start_state(self, graph: Any, state: dict[str, Any]) -> None:
-        self.bar = progress_bar(self.description, len(state["ready"]) + len(state["waiting"]))
-
-    def _posttask(self, *task: Any) -> None:
-        self.bar.update()
-
-    def _finish(self, *outcome: Any) -> None:
-        self.bar.close()
+    def _write_line(self) -> None:
+        self._last_line = time.monotonic()
+        done = f"{self._done:,} of {self._total:,} tasks ({self._done / self._total:.0%})"
+        print(f"{self._description}: {done} after {self._last_line - self._start:.0f} s", file=sys.stderr, flush=True)
 
 
 def compute(collection: Any, description: str) -> Any:
-    """Compute one dask collection on the active Client, or else on dask's threads."""
-    if active_client() is not None:
-        return collection.compute()
-    return collection.compute(callbacks=[_LocalProgress(description)._callback])
+    """The value of a Delayed."""
+    results: dict[int, Any] = {}
+    stream(dict(collection.__dask_graph__()), {collection.key: [0]}, results.__setitem__, description)
+    return results[0]
+
+
+def stream(
+    graph: dict[Hashable, Any],
+    outputs: Mapping[Hashable, Sequence[int]],
+    receive: Callable[[int, Any], None],
+    description: str,
+) -> None:
+    """Call `receive` in this thread with each position of an output's key and its value, as they become ready."""
+
+    def deliver(key: Hashable, value: Any) -> None:
+        for position in outputs.get(key, ()):
+            receive(position, value)
+
+    client = active_client()
+    with closing(Progress(description, len(graph))) as progress:
+        (_run_here if client is None else partial(_run_on, client))(graph, list(outputs), deliver, progress)
+        progress.leave(0)
+
+
+def _run_here(graph: dict, keys: list[Hashable], deliver: Callable[[Hashable, Any], None], progress: Progress) -> None:
+    # Dask holds what it is asked for until the end, so it is asked for tasks that return nothing.
+    ends = {("end", number): Task(("end", number), _nothing, TaskRef(key)) for number, key in enumerate(keys)}
+
+    def finished(key: Hashable, value: Any, *state: Any) -> None:
+        if key not in ends:
+            deliver(key, value)
+            progress.advance()
+
+    get = dask.base.get_scheduler() or dask.threaded.get
+    get(
+        graph | ends,
+        list(ends),
+        callbacks=[*Callback.active, Callback(posttask=finished)._callback],
+        optimize_graph=False,
+    )
+
+
+def _nothing(value: Any) -> None:
+    return None
+
+
+def _run_on(
+    client: Any, graph: dict, keys: list[Hashable], deliver: Callable[[Hashable, Any], None], progress: Progress
+) -> None:
+    from distributed import KilledWorker
+    from distributed.utils import key_split_group
+
+    groups = list({key_split_group(key) for key in graph})
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
+        pending = dict(zip(keys, client.get(graph, keys, sync=False), strict=True))
+    ready: queue.SimpleQueue = queue.SimpleQueue()
+    for future in pending.values():
+        future.add_done_callback(ready.put)
+    vigil, asked = Vigil(), time.monotonic()
+    try:
+        while pending:
+            batch = _take(ready)
+            for future, value in zip(batch, client.gather(batch), strict=True):
+                deliver(future.key, value)
+                pending.pop(future.key).release()
+            if time.monotonic() - asked >= ASKING_SECONDS:
+                unfinished = client.run_on_scheduler(_count_unfinished, groups)
+                if vigil.enough(client) and unfinished is not None:
+                    progress.leave(unfinished)
+                asked = time.monotonic()
+    except KilledWorker as error:
+        raise InputError(
+            f"{error.allowed_failures + 1} workers died while they ran the task {error.task}. If their logs speak of "
+            "memory, give them more, or lower block_entries. If they were preempted, raise dask's setting "
+            "distributed.scheduler.allowed-failures."
+        ) from error
+    finally:
+        # A traceback would otherwise keep the futures alive, and the cluster working for them.
+        for future in pending.values():
+            future.release()
+
+
+def _take(ready: queue.SimpleQueue) -> list[Any]:
+    batch: list[Any] = []
+    with suppress(queue.Empty):
+        while len(batch) < RESULTS_AT_ONCE:
+            batch.append(ready.get(block=not batch, timeout=ASKING_SECONDS))
+    return batch
+
+
+def _count_unfinished(names: list[str], dask_scheduler: Any) -> int | None:
+    """None until the scheduler has taken in the graph."""
+    groups = [dask_scheduler.task_groups[name] for name in names if name in dask_scheduler.task_groups]
+    return sum(group.states[state] for group in groups for state in _UNFINISHED) if groups else None

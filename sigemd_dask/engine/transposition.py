@@ -12,7 +12,8 @@ from uuid import uuid4
 import dask
 import numpy as np
 
-from sigemd_dask.engine.progress import active_client, compute
+from sigemd_dask.engine.progress import compute
+from sigemd_dask.engine.workers import active_client, check_workers
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.matrix import CompressedMatrix, Matrix, canonical, cut, offsets_of
 from sigemd_dask.io.memory import CellsOfColumns, MemoryReader, lies_in_memory
@@ -113,6 +114,8 @@ def transpose(matrix: Matrix, clues: ScaleClues, target: Location, scratch: Scra
     The first surveys each block of cells and sets it aside, ordered by gene. In the second, the one writer of each
     shard collects its genes from every block.
     """
+    folders = [scratch.folder, *([Path(target.url).parent] if target.is_local else [])]
+    check_workers(folders, partial(matrix.read, 0, 1) if matrix.portable else None)
     entries = task_entries(matrix.size)
     cells = arrange_by_cell(matrix, scratch)  # The survey needs whole cells.
     found, pieces = _survey(cells, clues, entries, scratch.folder)

@@ -1,0 +1,24 @@
+"""The options that choose where a command runs."""
+
+import argparse
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from sigemd_dask.errors import InputError
+
+
+def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
+    section = parser.add_argument_group("where to compute (default: this process's threads)")
+    section.add_argument("--cluster", metavar="KIND", help="local, slurm, kubernetes, or a scheduler's address")
+    section.add_argument("--workers", type=int, metavar="N", help="how many to start, or at an address to wait for")
+    section.add_argument("--queue-timeout", metavar="TIME", help="give up after so long with no worker, such as 2h")
+
+
+def chosen_cluster(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
+    if arguments.cluster is None:
+        if arguments.workers is not None or arguments.queue_timeout is not None:
+            raise InputError("--workers and --queue-timeout need a cluster. Add --cluster local, for example.")
+        return nullcontext()
+    from sigemd_dask.engine.clusters import cluster
+
+    return cluster(arguments.cluster, arguments.workers, timeout=arguments.queue_timeout)

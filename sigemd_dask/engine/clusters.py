@@ -1,0 +1,233 @@
+"""Start or join a dask cluster."""
+
+import asyncio
+import copy
+import secrets
+import shlex
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar
+
+import dask
+import yaml
+from dask.system import CPU_COUNT
+from dask.utils import parse_timedelta
+from distributed import Client, LocalCluster, Nanny, Security
+
+from sigemd_dask.engine.workers import TIMEOUT_SETTING, wait_for_workers
+from sigemd_dask.errors import InputError, examples
+
+LOOPBACK = "127.0.0.1"
+# Dask gives up on a task after three workers died holding it, which preemption reaches with no fault of the task.
+ALLOWED_FAILURES = 10
+REFILL_SECONDS = 5.0
+
+
+@contextmanager
+def cluster(
+    kind: str = "local", workers: int | None = None, *, timeout: float | str | None = None, **options: Any
+) -> Iterator[Client]:
+    """Run what the `with` block computes on a dask cluster, and end on leaving it whatever was started.
+
+    Args:
+        kind: "local", "slurm", "kubernetes", or the address of a running scheduler.
+        workers: how many to start. Work begins with the first. For an address, how many to wait for.
+        timeout: how long to wait while there is no worker, in seconds or as in "30 minutes". By default, for ever.
+        **options: go to LocalCluster, SLURMCluster, KubeCluster or Client, and override dask's configuration.
+
+    Yields:
+        The distributed Client.
+    """
+    if workers is not None and (isinstance(workers, bool) or not hasattr(workers, "__index__") or workers < 1):
+        raise InputError(f"workers must be a whole number of at least 1, not {workers!r}.")
+    if not isinstance(kind, str) or (kind not in _STARTERS and ":" not in kind):
+        raise InputError(
+            f"There is no cluster {kind!r}. Give one of {examples(_STARTERS)}, or an address such as tls://host:8786."
+        )
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_settings(timeout)))
+        if kind in _STARTERS:
+            client = stack.enter_context(Client(stack.enter_context(_STARTERS[kind](workers, options))))
+        else:
+            client = stack.enter_context(_join(kind, options))
+        if client.dashboard_link and (kind not in ("local", "slurm") or find_spec("bokeh")):
+            print(f"Dashboard: {client.dashboard_link}", file=sys.stderr, flush=True)
+        else:
+            print("For a dashboard, install bokeh.", file=sys.stderr, flush=True)
+        wait_for_workers(client, 1 if kind in _STARTERS else workers or 1)
+        yield client
+
+
+def _settings(timeout: float | str | None) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    if timeout is not None:
+        try:
+            settings[TIMEOUT_SETTING] = parse_timedelta(timeout)
+        except (ValueError, KeyError, IndexError, TypeError, AttributeError):
+            raise InputError(f"The time-out {timeout!r} is no duration. Give seconds, or as in '30 minutes'.") from None
+    failures = "distributed.scheduler.allowed-failures"
+    if dask.config.get(failures) == dask.config.get(failures, config=dask.config.merge(*dask.config.defaults)):
+        settings[failures] = ALLOWED_FAILURES
+    return settings
+
+
+def _join(address: str, options: dict[str, Any]) -> Client:
+    try:
+        return Client(address, **options)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot join the scheduler at {address}: {error}. Check the address and, for tls://, dask's settings "
+            "distributed.comm.tls."
+        ) from error
+
+
+class _ScriptSafeNanny(Nanny):
+    """Starts its worker without running the user's script again, which would start another cluster."""
+
+    _starting: ClassVar[list[ModuleSpec | None]] = []
+
+    async def instantiate(self) -> Any:
+        # multiprocessing imports the main module in each child, unless that module is named __main__.
+        main = sys.modules["__main__"]
+        self._starting.append(main.__spec__)
+        main.__spec__ = ModuleSpec("__main__", None)
+        try:
+            return await super().instantiate()
+        finally:
+            main.__spec__ = self._starting.pop()
+
+
+def _local(workers: int | None, options: dict[str, Any]) -> AbstractContextManager[Any]:
+    # The kernels release the GIL, and the threads of one process share the per-cell arrays.
+    workers = workers or min(CPU_COUNT, max(2, CPU_COUNT // 8))
+    defaults = {
+        "n_workers": workers,
+        "threads_per_worker": max(1, CPU_COUNT // workers),
+        "host": LOOPBACK,
+        "dashboard_address": f"{LOOPBACK}:0",
+        **({"worker_class": _ScriptSafeNanny} if options.get("processes", True) else {}),
+    }
+    return LocalCluster(**defaults | options)
+
+
+@contextmanager
+def _slurm(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
+    jobqueue = _require("dask_jobqueue", "slurm")
+
+    def setting(name: str) -> Any:
+        return options.get(name) or dask.config.get(f"jobqueue.slurm.{name}", None)
+
+    if missing := [name for name in ("cores", "memory") if not setting(name)]:
+        raise InputError(
+            f"A SLURM worker's {' and '.join(missing)} must be set, under jobqueue.slurm in dask's configuration or as "
+            "options of sd.cluster. deploy/slurm/jobqueue.yaml is a file to start from."
+        )
+    if "security" not in options:
+        # Every user of the machine room can reach the scheduler, and it runs whatever it is sent.
+        options = {"security": Security() if Security().tls_ca_file else _temporary_keys(), **options}
+    chosen = {
+        "processes": setting("processes") or 1,
+        "python": setting("python") or shlex.quote(sys.executable),
+        "shared_temp_directory": setting("shared_temp_directory") or "~",
+        "scheduler_options": {"dashboard_address": f"{LOOPBACK}:0", **(setting("scheduler_options") or {})},
+        "worker_extra_args": ["--dashboard-address", f"{LOOPBACK}:0", *(setting("worker_extra_args") or [])],
+    }
+    with jobqueue.SLURMCluster(**options | chosen) as started:
+
+        async def submit() -> None:
+            started.scale(workers or 1)
+            await started  # `scale` alone would only log a refusal.
+
+        def refill() -> None:
+            # dask-jobqueue notices that a job has ended, but submits another only when it is next scaled.
+            started.loop.add_callback(lambda: started.scale(jobs=len(started.worker_spec)))
+
+        try:
+            started.sync(submit)
+        except (RuntimeError, OSError) as error:
+            raise InputError(f"SLURM did not take the workers' jobs. Check jobqueue.slurm. {error}") from error
+        with _repeating(refill, REFILL_SECONDS):
+            yield started
+
+
+def _temporary_keys() -> Security:
+    _require("cryptography", "slurm")
+    return Security.temporary()
+
+
+@contextmanager
+def _repeating(action: Callable[[], Any], seconds: float) -> Iterator[None]:
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(seconds):
+            action()
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def _kubernetes(workers: int | None, options: dict[str, Any]) -> AbstractContextManager[Any]:
+    operator = _require("dask_kubernetes.operator", "kubernetes")
+    manifest = _own_manifest(options.get("custom_cluster_spec"), workers)
+    timeout = parse_timedelta(dask.config.get(TIMEOUT_SETTING, None))
+
+    class Cluster(operator.KubeCluster):  # type: ignore[name-defined]
+        async def _start(self) -> None:
+            # KubeCluster waits for ever for a scheduler's pod that stays pending.
+            try:
+                await asyncio.wait_for(super()._start(), timeout)
+            except TimeoutError as error:
+                await self._close()
+                raise InputError(
+                    f"The scheduler of {self.name} did not start in time. See whether the Dask operator runs and why "
+                    "pods stay pending (kubectl get events), or wait longer with timeout= (--queue-timeout)."
+                ) from error
+
+    defaults = {"quiet": not sys.stderr.isatty(), "namespace": manifest["metadata"].get("namespace")}
+    return Cluster(**defaults | options | {"custom_cluster_spec": manifest})
+
+
+def _own_manifest(given: Any, workers: int | None) -> dict[str, Any]:
+    """The DaskCluster under a name of its own, so that closing it cannot end another run's."""
+    given = given or dask.config.get("kubernetes.custom-cluster-spec", None)
+    if given is None:
+        raise InputError(
+            "Name a DaskCluster manifest with custom_cluster_spec=, or kubernetes.custom-cluster-spec in dask's "
+            "configuration. deploy/kubernetes/ has one, and the network policy that keeps other pods out."
+        )
+    try:
+        manifest = (
+            copy.deepcopy(given) if isinstance(given, dict) else yaml.safe_load(Path(given).expanduser().read_bytes())
+        )
+        name = manifest["metadata"]["name"] = f"{manifest['metadata']['name']}-{secrets.token_hex(3)}"
+        manifest["spec"]["scheduler"]["service"]["selector"]["dask.org/cluster-name"] = name
+        if workers is not None:
+            manifest["spec"]["worker"]["replicas"] = int(workers)
+    except (OSError, yaml.YAMLError, KeyError, TypeError) as error:
+        raise InputError(
+            f"Cannot read the DaskCluster manifest ({type(error).__name__}: {error}). Start from "
+            "deploy/kubernetes/daskcluster.yaml."
+        ) from error
+    return manifest
+
+
+def _require(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f'cluster {extra!r} needs {error.name}. In a clone of sigemd-dask, run: pip install ".[{extra}]"'
+        ) from error
+
+
+_STARTERS = {"local": _local, "slurm": _slurm, "kubernetes": _kubernetes}
