@@ -84,7 +84,7 @@ def weighted_log_p(
             n_used += 1
 
     # Far out, a p-value only ranks genes.
-    tolerance = 0.08 if log_scale > -15 else 0.25
+    tolerance = 0.1 if log_scale > -15 else 0.25
     total = squares = 0.0
     draws = 0
     while draws < MOST_DRAWS and (draws < 2 * ROUND or squares - total * total / draws >= (tolerance * total) ** 2):

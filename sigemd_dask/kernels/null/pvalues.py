@@ -12,15 +12,19 @@ from sigemd_dask.kernels.histogram import Histograms
 from sigemd_dask.kernels.null.draws import LANES, batch_exceedances, table_digest
 from sigemd_dask.kernels.null.enumeration import enumerated_log_p, tables_at_most
 from sigemd_dask.kernels.null.importance import MOST_TILTS, TABLE_SIZE, affordable, weighted_log_p
-from sigemd_dask.kernels.null.smooth import POINTS, SEGMENTS, lattice_span, moments, smooth_log_p
+from sigemd_dask.kernels.null.smooth import POINTS, SEGMENTS, Moments, lattice_span, moments, smooth_log_p
+from sigemd_dask.kernels.null.tilt import extreme
 
-# With fewer effective cells than this the null is lumpy, and no smooth curve follows it.
-SMOOTH_CELLS = 20
+# The null is lumpy, and no smooth curve follows it, with fewer effective cells than the first number. Up to the
+# second it is so only near the end of L's reach, in strata of a few cells, or with few possible tables.
+LUMPY_CELLS, SMOOTH_CELLS = 3, 20
+NEAR_THE_END = 0.6
+CELLS_IN_SMALL_STRATA = 8
 ALWAYS_ENUMERATED = 128
 ENUMERATED_IN_TAIL = 4096
 # Plain draws stop at this many exceedances. They give way to the tail's methods when they would need too many.
 EXCEEDANCES = 48
-EXCEEDANCES_IN_TAIL = 150
+EXCEEDANCES_IN_TAIL = 100
 MOST_DRAWS = 4096
 MOST_DRAWS_UNWEIGHTED = 32768
 # Past this the saddlepoint's error on a lumpy null, a small factor, no longer matters.
@@ -120,7 +124,7 @@ def _tail_log_pvalues(
             continue
         _orient(atoms, strata, columns, signed)
         tables, null = tables_at_most(atoms, strata, ENUMERATED_IN_TAIL), moments(atoms, strata)
-        lumpy = null.effective_cells < SMOOTH_CELLS
+        lumpy = _is_lumpy(atoms, strata, observed, null, tables)
 
         hits = draws = state = 0
         can_weight = False
@@ -159,6 +163,19 @@ def _tail_log_pvalues(
 def _with_ties(observed: float) -> float:
     """A threshold that a table with the observed T reaches in spite of rounding."""
     return observed * (1 - 1e-10) - 1e-7
+
+
+@lean_kernel
+def _is_lumpy(atoms: np.ndarray, strata: np.ndarray, observed: float, null: Moments, tables: float) -> bool:
+    if not LUMPY_CELLS <= null.effective_cells < SMOOTH_CELLS:
+        return null.effective_cells < LUMPY_CELLS
+    if observed * observed < 4 * null.variance:
+        return False
+    return (
+        tables <= ENUMERATED_IN_TAIL
+        or null.stratum_cells < CELLS_IN_SMALL_STRATA
+        or observed > NEAR_THE_END * extreme(atoms, strata, 1 if null.skewness >= 0 else -1, False)[0]
+    )
 
 
 @lean_kernel

@@ -33,11 +33,12 @@ class Moments(NamedTuple):
     variance: float
     skewness: float
     effective_cells: float  # V^2 over the cells' fourth moments: about how many cells share the variance
+    stratum_cells: float  # the harmonic mean of the strata's sizes, weighted by their variance
 
 
 @lean_kernel
 def moments(atoms: np.ndarray, strata: np.ndarray) -> Moments:
-    variance = third = fourth = 0.0
+    variance = third = fourth = per_cell = 0.0
     for index in range(len(strata)):
         stratum = strata[index]
         sum2 = sum3 = sum4 = 0.0
@@ -51,7 +52,8 @@ def moments(atoms: np.ndarray, strata: np.ndarray) -> Moments:
         variance += weight * sum2
         third += weight * sum3 * (stratum.pooled - 2 * stratum.group) / max(stratum.pooled - 2, 1)
         fourth += weight * sum4
-    return Moments(variance, third / (variance * math.sqrt(variance)), variance * variance / fourth)
+        per_cell += weight * sum2 / stratum.pooled
+    return Moments(variance, third / (variance * math.sqrt(variance)), variance * variance / fourth, variance / per_cell)
 
 
 @lean_kernel
