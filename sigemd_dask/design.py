@@ -1,5 +1,6 @@
 """From the cells' labels and the user's options to integer codes and the comparisons to test."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,16 @@ import numpy as np
 import pandas as pd
 
 from sigemd_dask.errors import InputError, examples
+from sigemd_dask.io.dataset import CellTable
 
 REST = "rest"
 FEWEST_CELLS = 2
+FEWEST_CELLS_IN_SAMPLE = 10
+# Words in the name of a column of replicates, the surest first.
+SAMPLE_WORDS = (
+    *("donor", "patient", "subject", "individual", "participant", "mouse", "animal"),
+    *("replicate", "sample", "orig.ident"),
+)
 
 
 class Factor(NamedTuple):
@@ -181,12 +189,35 @@ def make_design(
     if not len(wanted):
         raise InputError("groups names no label besides the reference and the excluded ones; add one to compare.")
 
+    unmet: dict[tuple[int, int], str] = {}
+    if batch is not None:
+        unmet, idle = _meet_in_batches(level.codes[used], group.codes[used], batches, used, reference_code, batch.name)
+        if idle:
+            notes.append(f"In {batch.name!r}, {examples(idle)} held only one side, and took no part in the tests.")
     comparisons, rows, skipped = _compare(
-        sizes, wanted, reference_code, group.labels, (None,) if within is None else level.labels
+        sizes, wanted, reference_code, group.labels, (None,) if within is None else level.labels, unmet
     )
     refuse_if_nothing_is_left(rows, skipped)
     group = group._replace(codes=np.where(used, group.codes, np.int32(-1)))
     return Design(group, level, batches, samples, comparisons, rows, skipped, tuple(notes))
+
+
+def replication_notes(obs: CellTable, design: Design, in_use: Iterable[str | None]) -> tuple[str, ...]:
+    """If cells are the replicates, point to a column that evidently holds donors. `in_use` names columns to pass over."""
+    if design.sample is not None:
+        return ()
+    candidates = [name for name in obs.columns if name not in set(in_use)]
+    for word in SAMPLE_WORDS:
+        pattern = re.compile(rf"(.*[\W_])?{re.escape(word)}s?[\W_]?(id|name|number)?", re.IGNORECASE)
+        for name in filter(pattern.fullmatch, candidates):
+            codes = encode(obs[name]).codes[design.used]
+            count = np.count_nonzero(np.bincount(codes[codes >= 0]) >= FEWEST_CELLS_IN_SAMPLE)
+            if count >= 3:
+                return (
+                    f"Cells were the replicates, but {name!r} looks like {count:,} samples, and cells of one sample "
+                    f"are not independent. For conclusions that hold beyond these samples, give sample={name!r}.",
+                )
+    return ()
 
 
 def refuse_if_nothing_is_left(rows: Iterable[Row], skipped: Iterable[tuple[Row, str]]) -> None:
@@ -228,8 +259,38 @@ def _reference_code(reference: object, group: Factor, present: np.ndarray, exclu
     return code
 
 
+def _meet_in_batches(
+    levels: np.ndarray, groups: np.ndarray, batches: Factor, used: np.ndarray, reference: int, column: object
+) -> tuple[dict[tuple[int, int], str], list[str]]:
+    """The reason for each level and group that shares no batch with its reference, and the batches where none does."""
+    found = pd.DataFrame({"level": levels, "group": groups, "batch": batches.codes[used]}).drop_duplicates()
+    pool = found.groupby(["level", "batch"]).ngroup().to_numpy()
+    is_reference = (found["group"] == reference).to_numpy()
+    found["meets"] = np.bincount(pool)[pool] > 1 if reference < 0 else np.bincount(pool, is_reference)[pool] > 0
+    compared = found[~is_reference]
+
+    def names(codes: Iterable[int]) -> list[str]:
+        return [batches.labels[code] for code in sorted(set(codes))]
+
+    unmet = {}
+    apart = compared[~compared.groupby(["level", "group"])["meets"].transform("any")]
+    for (level, group), own in apart.groupby(["level", "group"])["batch"]:
+        others = found[(found["level"] == level) & (found["group"] != group) & (is_reference | (reference < 0))]
+        unmet[level, group] = (
+            f"the batch {column!r} is wholly confounded with the groups: the group lies in {examples(names(own))}, "
+            f"and the reference in {examples(names(others['batch']))}. Nothing can tell their effects apart; "
+            "leave batch out only if it has none."
+        )
+    return unmet, names(set(found["batch"]) - set(compared.loc[compared["meets"], "batch"]))
+
+
 def _compare(
-    sizes: np.ndarray, wanted: np.ndarray, reference: int, labels: tuple[str, ...], levels: tuple[str | None, ...]
+    sizes: np.ndarray,
+    wanted: np.ndarray,
+    reference: int,
+    labels: tuple[str, ...],
+    levels: tuple[str | None, ...],
+    unmet: dict[tuple[int, int], str],
 ) -> tuple[tuple[Comparison, ...], tuple[Row, ...], tuple[tuple[Row, str], ...]]:
     """List the comparisons, given the cells of each level (rows of `sizes`) and group."""
     numbers: dict[Comparison, int] = {}
@@ -242,6 +303,8 @@ def _compare(
                 skipped.append((row, f"the group has fewer than {FEWEST_CELLS} usable cells."))
             elif not (len(present) > 1 if reference < 0 else sizes[level, reference]):
                 skipped.append((row, f"the reference has fewer than {FEWEST_CELLS} usable cells."))
+            elif (level, group) in unmet:
+                skipped.append((row, unmet[level, group]))
             else:
                 comparison = Comparison(level, group, reference)
                 if len(present) == 2:  # one orientation, so that exchanging the sides mirrors the table exactly

@@ -25,14 +25,14 @@ CONSENSUS_SPREAD = 0.25
 BIWEIGHT_CUTOFF = 4.0
 
 
-def yardstick_genes(dataset: Dataset, design: Design) -> np.ndarray:
+def yardstick_genes(dataset: Dataset, design: Design, most: int = YARDSTICKS, among: int = BEST_DETECTED) -> np.ndarray:
     detected = dataset.survey.entries
     if design.n_used < dataset.n_cells and detected.sum() <= RECOUNTED_ENTRIES:
         block = dataset.read(np.arange(dataset.n_genes))
         detected = np.diff(np.append(0, np.cumsum(design.used[block.cells]))[block.indptr])
     ranked = np.lexsort((dataset.var.index.astype(str).to_numpy(), -detected))
-    best = ranked[: min(BEST_DETECTED, np.count_nonzero(detected))]
-    return np.sort(best[:: -(-len(best) // YARDSTICKS)])
+    best = ranked[: min(among, np.count_nonzero(detected))]
+    return np.sort(best[:: -(-len(best) // most)])
 
 
 def measure_composition(job: Job, levels: Delayed, genes: np.ndarray) -> Delayed:

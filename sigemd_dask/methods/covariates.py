@@ -48,7 +48,7 @@ class Covariates:
             sources += [name] * len(new)
         values = np.array(rows, np.float64).reshape(len(rows), len(cells))
         values -= values.mean(1, keepdims=True)
-        kept = np.flatnonzero(_independent(values @ values.T))
+        kept = np.flatnonzero(independent(values @ values.T))
         return Terms(values if len(kept) == len(values) else values[kept], tuple(sources[term] for term in kept))
 
 
@@ -89,7 +89,7 @@ def confounding(terms: Terms, in_group: np.ndarray) -> str | None:
     side = in_group - in_group.mean()
     overlap = terms.values @ side
     products = np.block([[terms.values @ terms.values.T, overlap[:, None]], [overlap, side @ side]])
-    if _independent(products)[-1]:
+    if independent(products)[-1]:
         return None
     shares = np.abs(np.linalg.solve(products[:-1, :-1], overlap))
     names = dict.fromkeys(name for name, share in zip(terms.columns, shares, strict=True) if share > 1e-6)
@@ -122,7 +122,7 @@ def _read_column(obs: CellTable, name: str, cells: np.ndarray) -> Factor | np.nd
     return column
 
 
-def _independent(products: np.ndarray) -> np.ndarray:
+def independent(products: np.ndarray) -> np.ndarray:
     """From the inner products of some vectors, flag each that is no combination of those before it."""
     left = products.copy()
     flags = np.zeros(len(products), bool)

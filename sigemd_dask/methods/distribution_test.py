@@ -17,6 +17,7 @@ from sigemd_dask.kernels.null.pvalues import count_exceedances, tail_log_pvalues
 from sigemd_dask.kernels.tally import Tally
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Normalization
 from sigemd_dask.methods.histograms import Histogrammer
+from sigemd_dask.methods.levels import Levels
 from sigemd_dask.methods.options import require_integer, require_number
 from sigemd_dask.methods.stages import column_stage, expression_stage, histogram_stage
 from sigemd_dask.methods.summary import summarize
@@ -147,7 +148,7 @@ class DistributionTest(Method):
         return Graph(blocks, engine.call("findings", _findings, setup), stages)
 
     def _stage(self, block: GeneBlock, setup: Setup, columns: Callable[[Batch], Columns]) -> Columns:
-        return _join([columns(batch) for batch in self.batches(block, setup)])
+        return join_columns([columns(batch) for batch in self.batches(block, setup)])
 
     def _histograms(self, block: GeneBlock, setup: Setup) -> list[Histograms]:
         return [batch.histograms for batch in self.batches(block, setup)]
@@ -175,7 +176,7 @@ class DistributionTest(Method):
 
     def _prepare(self, block: GeneBlock, setup: Setup) -> "_Prepared":
         batches = [(batch.columns(), batch.tests) for batch in self.batches(block, setup)]
-        return _join([columns for columns, _ in batches]), [tests for _, tests in batches]
+        return join_columns([columns for columns, _ in batches]), [tests for _, tests in batches]
 
     def _count(self, prepared: "_Prepared", counts: list[np.ndarray], setup: Setup) -> Columns:
         columns = prepared[0]
@@ -186,8 +187,11 @@ _Prepared = tuple[Columns, list[list[tuple[Histograms, np.ndarray]]]]
 
 
 def _findings(setup: Setup) -> Findings:
-    levels = setup.histogrammer.levels
-    return replace(setup.findings, normalization=Normalization(getattr(levels, "units", None), levels.factors))
+    return with_normalization(setup.findings, setup.histogrammer.levels)
+
+
+def with_normalization(findings: Findings, levels: Levels) -> Findings:
+    return replace(findings, normalization=Normalization(getattr(levels, "units", None), levels.factors))
 
 
 def _permute(prepared: _Prepared, seed: int, first: int, stop: int) -> np.ndarray:
@@ -198,5 +202,5 @@ def _permute(prepared: _Prepared, seed: int, first: int, stop: int) -> np.ndarra
     return np.concatenate(counts)
 
 
-def _join(parts: Sequence[Columns]) -> Columns:
+def join_columns(parts: Sequence[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts], 1) for name in parts[0]}

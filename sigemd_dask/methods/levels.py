@@ -46,19 +46,19 @@ class CountLevels:
 
     def bins(self, log_depths: np.ndarray, bin_size: float) -> np.ndarray:
         """Depths by levels: the bin of log2(1 + count x median depth / depth)."""
-        values = np.log2(1 + self._typical_counts() * 2.0 ** -log_depths[:, None])
+        values = np.log2(1 + self.typical_counts() * 2.0 ** -log_depths[:, None])
         return bin_of(values, bin_size).astype(np.int32)
 
     def thinnings(self, keep_chances: np.ndarray) -> np.ndarray:
         """For each chance of keeping a count, the binomial probability that one level becomes another."""
-        counts = np.round(self._typical_counts())[:, None]
+        counts = np.round(self.typical_counts())[:, None]
         highest = np.minimum(lowest_counts(len(counts))[1:] - 1, counts)
         thinnings = np.empty((len(keep_chances), len(counts), len(counts)), np.float32)
         for number, chance in enumerate(keep_chances):
             thinnings[number] = np.diff(bdtr(highest, counts.astype(np.int64), chance), prepend=0)
         return thinnings
 
-    def _typical_counts(self) -> np.ndarray:
+    def typical_counts(self) -> np.ndarray:
         lowest = lowest_counts(
             int(count_levels(np.array([self.largest + 1]).clip(max=2**32 - 1).astype(np.uint32))[0]) + 1
         )
