@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sigemd_dask.design import REST, label_text, make_design
+from sigemd_dask.design import REST, label_text, make_design, replication_notes
 from sigemd_dask.engine.passes import Engine
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.ingestion import READER_OPTIONS, open_dataset
@@ -123,7 +123,8 @@ def plan(
         }
         reading = {"layer": layer, "scale": scale, "obs": obs, "scratch": scratch, **reader_options}
         origin = Origin(source, dataset.location, dataset.identity(), reading)
-        return Plan(job, test.graph(job), layout, recorded, (*dataset.notes, *design.notes), output, origin)
+        hint = replication_notes(dataset.obs, design, (groupby, within)) if "sample" in test.honours else ()
+        return Plan(job, test.graph(job), layout, recorded, (*dataset.notes, *design.notes, *hint), output, origin)
     except BaseException:
         dataset.close()
         raise

@@ -203,7 +203,7 @@ def make_design(
 
 
 def replication_notes(obs: CellTable, design: Design, in_use: Iterable[str | None]) -> tuple[str, ...]:
-    """If cells are the replicates, point to a column that evidently holds donors. `in_use` names columns to pass over."""
+    """If cells are the replicates, point to a column that evidently holds donors and is not `in_use` already."""
     if design.sample is not None:
         return ()
     candidates = [name for name in obs.columns if name not in set(in_use)]

@@ -36,6 +36,7 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "the method's own options": {
         "match_depth": {"action": argparse.BooleanOptionalAction, "help": "compare cells of like depth (default)"},
         "zeros": {"choices": ("auto", "keep", "drop"), "help": "(default: auto, as the zero model decides)"},
+        "covariates": {"nargs": "+", "metavar": "COLUMN", "help": "obs columns to adjust for, as labels or numbers"},
         "bin_size": {"type": float, "help": "the histograms' step in log2 units (default: 0.2)"},
         "permutations": {"type": int, "metavar": "K", "help": "draw K permutations instead of computing the tail"},
     },

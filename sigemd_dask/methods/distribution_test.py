@@ -125,7 +125,8 @@ class DistributionTest(Method):
         return {"neg_log10_p": log_p / -np.log(10)}
 
     def batches(self, block: GeneBlock, setup: Setup) -> Iterator[Batch]:
-        for tally, constant in setup.histogrammer.tallies(block, *setup.histogrammer.levels.of(block)):
+        tallies = setup.histogrammer.tallies(block, *setup.histogrammer.levels.of(block))
+        for tally, constant in setup.zero_model.with_terms(block, tallies):
             yield Batch(setup, tally, constant)
 
     def graph(self, job: Job) -> Graph:

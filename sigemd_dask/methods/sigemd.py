@@ -1,5 +1,6 @@
 """The default method: the Earth Mover's Distance between cells of like depth, and its permutation null's tail."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,8 @@ from dask.delayed import Delayed
 
 from sigemd_dask.design import FEWEST_CELLS, Design
 from sigemd_dask.kernels.histogram import GROUP, REFERENCE
-from sigemd_dask.methods.base import Columns, Findings, Job
+from sigemd_dask.methods.base import Columns, Findings, Graph, Job
+from sigemd_dask.methods.covariates import Covariates, covariate_names, read_covariates
 from sigemd_dask.methods.depth import Depth, measure_depth
 from sigemd_dask.methods.distribution_test import DistributionTest, Setup
 from sigemd_dask.methods.histograms import Histogrammer
@@ -23,36 +25,51 @@ class SigEMD(DistributionTest):
 
     match_depth: compare only cells of like depth. If False, normalised values are tested as they are.
     zeros: "auto" lets the zero model choose for each gene; or "keep" or "drop".
+    covariates: obs columns that the zero model adjusts for; with samples, the whole test does.
     bin_size: the histograms' step, in log2 units.
     permutations: draw this many permutations instead of computing the null's tail.
     """
 
     match_depth: bool = True
     zeros: str = "auto"
+    covariates: Sequence[str] = ()
     bin_size: float = 0.2
     permutations: int | None = None
 
-    honours = frozenset({"batch", "depth"})
+    honours = frozenset({"sample", "batch", "depth"})
 
     def __post_init__(self) -> None:
         require_choice("match_depth", self.match_depth, (True, False))
         require_choice("zeros", self.zeros, ("auto", "keep", "drop"))
+        object.__setattr__(self, "covariates", covariate_names(self.covariates))
         super().__post_init__()
+
+    def graph(self, job: Job) -> Graph:
+        if job.design.sample is None:
+            return super().graph(job)
+        from sigemd_dask.methods.samples.graph import sample_graph
+
+        return sample_graph(self, job)
+
+    def shared_covariates(self, job: Job) -> Delayed:
+        read = read_covariates(job.dataset.obs, self.covariates, job.design) if self.covariates else None
+        return job.engine.share("covariates", read)
 
     def setup(self, job: Job) -> Delayed:
         depth = measure_depth(job, self.match_depth, self.bin_size)
-        return job.engine.call("setup", self._setup, job.shared_design, depth, job.seed)
+        return job.engine.call("setup", self._setup, job.shared_design, depth, self.shared_covariates(job), job.seed)
 
-    def _setup(self, design: Design, depth: Depth, seed: int) -> Setup:
+    def _setup(self, design: Design, depth: Depth, covariates: Covariates | None, seed: int) -> Setup:
         matching = match(design, depth.log_depth, isinstance(depth.levels, CountLevels), depth.composition)
         too_few = np.flatnonzero(matching.matched.min(1) < FEWEST_CELLS).tolist()
         reason = "too few of its cells meet a cell of the other side " + (
             "in their batch." if depth.log_depth is None else "at their depth; match_depth=False compares all cells."
         )
         zeros = "keep" if depth.panel and self.zeros == "auto" else self.zeros
+        zero_model = make_zero_model(design, depth.covariate, (matching.kept < 1).any(1), covariates)
         findings = Findings(
             depth.notes,
-            dict.fromkeys(too_few, reason),
+            dict.fromkeys(too_few, reason) | zero_model.confounded,
             depth.details if zeros == self.zeros else depth.details | {"zeros": zeros},
             {
                 "matched_group": matching.matched[:, GROUP],
@@ -62,7 +79,6 @@ class SigEMD(DistributionTest):
             },
         )
         histogrammer = Histogrammer.of(design, depth.levels, matching, depth.covariate, self.bin_size)
-        zero_model = make_zero_model(design, depth.covariate, (matching.kept < 1).any(1))
         factors = np.ones(len(design.comparisons)) if depth.composition is None else 2.0**-depth.composition
         return Setup(histogrammer, zero_model, zeros, self.bin_size, seed, factors, findings)
 

@@ -1,19 +1,28 @@
 """Each comparison's zero model: does the group predict detection, beyond what a cell's detection rate does?"""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.special import erfc
 
-from sigemd_dask.design import Design
+from sigemd_dask.design import Comparison, Design
+from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.tally import SUMS, Tally
 from sigemd_dask.kernels.zero_model import LogisticModels, fit_models, stack_models
+from sigemd_dask.methods.covariates import Covariates, Terms, confounding, independent
+from sigemd_dask.methods.zero_terms import Rows, ZeroTerms
 
 LEVEL = 0.05
 INTERCEPT_SCALE, SLOPE_SCALE = 10.0, 2.5
 # A side with more distinct detection rates than this is replaced by quadrature nodes.
 MOST_EXACT_ROWS = 64
 NODES = 16
+# More batches than this would slow every fit, and are left to the strata.
+MOST_BATCHES = 12
+BATCH = "the batch"
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,20 @@ class ZeroModel:
     models: LogisticModels
     centres: np.ndarray  # sides by comparisons, of the covariate
     spreads: np.ndarray
+    terms: ZeroTerms | None
+    term_means: np.ndarray  # comparisons by terms
+    confounded: dict[int, str]  # comparisons in which the terms determine the group, and why they are skipped
+
+    def with_terms(self, block: GeneBlock, tallies: Iterable[tuple[Tally, Any]]) -> Iterator[tuple[Tally, Any]]:
+        """A block's tallies, with the sums of any further terms as the field "terms" of their sums."""
+        first = 0
+        for tally, rest in tallies:
+            if self.terms is not None:
+                sums = np.empty(tally.sums.shape, [*SUMS.descr, ("terms", np.float64, (len(self.terms.columns),))])
+                sums[list(SUMS.names or ())] = tally.sums
+                sums["terms"] = self.terms.sums(block.indptr[first : first + len(sums) + 1], block.cells)
+                tally, first = tally._replace(sums=sums), first + len(sums)
+            yield tally, rest
 
     def pvalues(self, sums: np.ndarray, design: Design, survival: np.ndarray) -> np.ndarray:
         """The Wald test of the group's term, comparisons by genes.
@@ -31,46 +54,101 @@ class ZeroModel:
         centred = np.stack(design.side_sums(sums["covariate"].T)) - self.centres[..., None] * detected
         standardised = (centred * survival).sum(0) / self.spreads[:, None]
         group, reference = detected * survival
-        fits = fit_models(self.models, np.stack([group + reference, group, standardised], -1))
+        products = np.stack([group + reference, group, standardised], -1)
+        if self.terms is not None:
+            terms = np.stack(design.side_sums(sums["terms"].swapaxes(0, 1)))
+            terms -= self.term_means[:, None] * detected[..., None]
+            products = np.concatenate([products, (terms * survival[..., None]).sum(0)], -1)
+        fits = fit_models(self.models, products)
         wald = np.abs(fits.coefficients[..., 1]) / np.sqrt(2 * fits.covariances[..., 1, 1])
         return np.where(detected.any(0), np.maximum(erfc(wald), np.finfo(np.float64).tiny), 1)
 
 
-def make_zero_model(design: Design, covariate: np.ndarray, thinned: np.ndarray | None = None) -> ZeroModel:
+def make_zero_model(
+    design: Design, covariate: np.ndarray, thinned: np.ndarray | None = None, covariates: Covariates | None = None
+) -> ZeroModel:
     """`covariate` holds a whole number for each cell, such as its detected genes.
 
     In a `thinned` comparison the sides are equally deep, so the covariate is centred on each side alone.
     """
+    columns = {} if covariates is None else dict(covariates.columns)
+    if 1 < np.count_nonzero(np.bincount(design.batch.codes[design.used])) <= MOST_BATCHES:
+        columns = {BATCH: design.batch} | columns
+    terms = ZeroTerms(design, columns) if columns else None
+    side_rows = _covariate_rows(design, covariate) if terms is None else terms.side_rows(design, covariate)
+    names = np.array(() if terms is None else terms.columns, object)
+
+    models, centres, spreads, term_means, confounded = [], [], [], [], {}
+    for number, comparison in enumerate(design.comparisons):
+        sides = side_rows(comparison)
+        values, weights = map(np.concatenate, zip(*sides, strict=True))
+        side = np.repeat([0, 1], [len(own_weights) for _, own_weights in sides])
+        means = weights @ values / weights.sum()
+        nodes, further = values[:, 0], (values - means)[:, 1:].T
+        centre = np.full(2, means[0])
+        if thinned is not None and thinned[number]:
+            gap = _gap(nodes, weights, 1 - side, further[names == BATCH])
+            centre += gap * (np.array([1, 0]) - np.average(1 - side, weights=weights))
+        centred = nodes - centre[side]
+        spread = np.sqrt(weights @ centred**2 / (weights.sum() - 1)) if np.ptp(centred) > 1e-6 else np.inf
+        rows = np.vstack([np.ones(len(nodes)), 1 - side, centred / spread, further])
+        scales = [INTERCEPT_SCALE, SLOPE_SCALE, *(_prior_scale(row, weights) for row in rows[2:])]
+        models.append((rows, weights, np.array(scales)))
+        centres.append(centre)
+        spreads.append(spread)
+        term_means.append(means[1:])
+        if covariates is not None and (reason := _confounding(further, names, side == 0)):
+            confounded[number] = reason
+    return ZeroModel(
+        stack_models(models), np.array(centres).T, np.array(spreads), terms, np.array(term_means), confounded
+    )
+
+
+def _gap(nodes: np.ndarray, weights: np.ndarray, in_group: np.ndarray, batches: np.ndarray) -> float:
+    """By how much the group's covariate exceeds the reference's in the same batch."""
+    rows, roots = np.vstack([in_group, np.ones(len(nodes)), batches]), np.sqrt(weights)
+    return float(np.linalg.lstsq((rows * roots).T, nodes * roots)[0][0])
+
+
+def _prior_scale(centred: np.ndarray, weights: np.ndarray) -> float:
+    """2.5 over the range of a two-valued term, and over twice the deviation of any other."""
+    lowest, highest = centred.min(), centred.max()
+    if highest - lowest < 1e-9:
+        return SLOPE_SCALE
+    if ((centred == lowest) | (centred == highest)).all():
+        return SLOPE_SCALE / (highest - lowest)
+    return SLOPE_SCALE / (2 * np.sqrt(weights @ centred**2 / (weights.sum() - 1)))
+
+
+def _confounding(terms: np.ndarray, names: np.ndarray, in_group: np.ndarray) -> str | None:
+    terms = (terms - terms.mean(1, keepdims=True)) * (np.ptp(terms, 1) > 0)[:, None]
+    kept = independent(terms @ terms.T)
+    return confounding(Terms(terms[kept], tuple(names[kept])), in_group)
+
+
+def _covariate_rows(design: Design, covariate: np.ndarray) -> Callable[[Comparison], tuple[Rows, Rows]]:
+    """A function from a comparison to its sides' rows, when the covariate is the only term."""
     used = design.used
     lowest = int(covariate[used].min())
     values = (covariate - lowest).astype(np.int64)
     width, n_levels = int(values[used].max()) + 1, len(design.within.labels)
     by_level = np.bincount(design.within.codes[used] * width + values[used], minlength=n_levels * width)
 
-    @cache
-    def reference_rows(level: int, reference: int) -> tuple[np.ndarray, np.ndarray]:
-        return quadrature(np.bincount(values[design.cells_of(level, reference)]))
+    def rows(counts: np.ndarray) -> Rows:
+        nodes, weights = quadrature(counts)
+        return nodes[:, None] + lowest, weights
 
-    models, centres, spreads = [], [], []
-    for number, (level, group, reference) in enumerate(design.comparisons):
+    @cache
+    def reference_rows(level: int, reference: int) -> Rows:
+        return rows(np.bincount(values[design.cells_of(level, reference)]))
+
+    def of_comparison(comparison: Comparison) -> tuple[Rows, Rows]:
+        level, group, reference = comparison
         of_group = np.bincount(values[design.cells_of(level, group)], minlength=width)
         of_rest = by_level[level * width : (level + 1) * width] - of_group
-        sides = quadrature(of_group), quadrature(of_rest) if reference < 0 else reference_rows(level, reference)
-        nodes, weights = np.concatenate(sides, 1)
-        side = np.repeat([0, 1], [len(own_nodes) for own_nodes, _ in sides])
-        if thinned is not None and thinned[number]:
-            centre = np.bincount(side, nodes * weights) / np.bincount(side, weights)
-        else:
-            centre = np.full(2, np.average(nodes, weights=weights))
-        centred = nodes - centre[side]
-        spread = np.sqrt(weights @ centred**2 / (weights.sum() - 1)) if np.ptp(centred) > 1e-6 else np.inf
-        rows = np.stack([np.ones(len(nodes)), 1 - side, centred / spread])
-        # The prior's scale is 2.5 over the range of a two-valued term, and over twice the deviation of any other.
-        extent = np.ptp(rows[2]) if len(np.unique(rows[2])) == 2 else 2
-        models.append((rows, weights, np.array([INTERCEPT_SCALE, SLOPE_SCALE, SLOPE_SCALE / extent])))
-        centres.append(centre + lowest)
-        spreads.append(spread)
-    return ZeroModel(stack_models(models), np.array(centres).T, np.array(spreads))
+        return rows(of_group), rows(of_rest) if reference < 0 else reference_rows(level, reference)
+
+    return of_comparison
 
 
 def quadrature(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

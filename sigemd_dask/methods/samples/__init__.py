@@ -1,0 +1,1 @@
+"""The default method with samples, and not cells, as its replicates."""

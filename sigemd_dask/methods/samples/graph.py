@@ -1,0 +1,125 @@
+"""The test between samples as tasks: a short pass that learns how donors differ, then one over all genes."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sigemd_dask.errors import InputError
+from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.samples import DETECTION, score_samples
+from sigemd_dask.kernels.tally import Tally
+from sigemd_dask.methods.base import Columns, Graph, Job
+from sigemd_dask.methods.composition import yardstick_genes
+from sigemd_dask.methods.depth import measure_depth
+from sigemd_dask.methods.distribution_test import KEPT, join_columns
+from sigemd_dask.methods.samples.inference import Fit, combine
+from sigemd_dask.methods.samples.layout import Layout, lay_out
+from sigemd_dask.methods.samples.prior import Evidence, fit_prior
+from sigemd_dask.methods.stages import column_stage, expression_stage
+from sigemd_dask.methods.summary import summarize
+
+if TYPE_CHECKING:
+    from sigemd_dask.methods.sigemd import SigEMD
+
+# The prior comes from these many genes whatever `genes` selects, so a gene's p-value does not depend on that.
+PRIOR_GENES = 1500
+# Their likelihoods are held for this many comparisons at a time.
+COMPARISONS_PER_PRIOR_PASS = 100
+
+Priors = dict[int, np.ndarray]
+
+
+def sample_graph(method: "SigEMD", job: Job) -> Graph:
+    for option, given in (
+        ("zeros='drop'", method.zeros == "drop"),
+        ("permutations", method.permutations is not None),
+        ("impute", getattr(method, "impute", False)),
+    ):
+        if given:
+            raise InputError(
+                f"{option} belongs to the test of cells. With sample, every sample's zeros are kept as they are, "
+                "and the spread between samples gives the p-value. Leave out one of the two."
+            )
+    engine, design = job.engine, job.design
+    depth = measure_depth(job, method.match_depth, method.bin_size)
+    arguments = job.shared_design, depth, method.shared_covariates(job), job.shared_survey, method.bin_size
+    layout = engine.call("layout-samples", lay_out, *arguments)
+
+    genes = yardstick_genes(job.dataset, design, PRIOR_GENES, job.dataset.n_genes)
+    priors = []
+    for first in range(0, len(design.comparisons), COMPARISONS_PER_PRIOR_PASS):
+        numbers = range(first, first + COMPARISONS_PER_PRIOR_PASS)
+        evidence = engine.map_genes(f"spread{first}", _evidence, layout, numbers, genes=genes)
+        priors.append(engine.call("prior", _priors, evidence, layout, part=first))
+    blocks = engine.map_genes("test", _test, layout, engine.call("priors", _merge, priors))
+
+    stages = {
+        "zero_model": ["zero_pvalue", "zeros"],
+        "emd": ["emd", "shift", "emd_tested"],
+        "pvalues": ["pvalue", "neg_log10_p"],
+    }
+    return Graph(
+        blocks,
+        engine.call("findings", getattr, layout, "findings"),
+        {"expression": partial(expression_stage, job)}
+        | {name: partial(column_stage, job, method, name, blocks, names) for name, names in stages.items()},
+    )
+
+
+def _tallies(block: GeneBlock, layout: Layout) -> Iterator[tuple[Tally, np.ndarray]]:
+    return layout.tallier.tallies(block, *layout.tallier.levels.of(block))
+
+
+def _fits(tally: Tally, constant: np.ndarray, layout: Layout, numbers: Iterable[int]) -> Iterator[tuple[int, Fit]]:
+    for number in numbers:
+        if contrast := layout.contrasts.get(number):
+            n_rows = len(contrast.model.regression.partners)
+            scores = score_samples(tally, contrast.terms, contrast.strata, n_rows, layout.scales)
+            yield number, Fit(scores, contrast.model, contrast.exposure, constant)
+
+
+def _evidence(block: GeneBlock, layout: Layout, numbers: range) -> dict[int, list[Evidence]]:
+    found: dict[int, list[Evidence]] = {}
+    for tally, constant in _tallies(block, layout):
+        for number, fit in _fits(tally, constant, layout, numbers):
+            found.setdefault(number, []).append(fit.evidence())
+    return found
+
+
+def _priors(blocks: list[dict[int, list[Evidence]]], layout: Layout) -> Priors:
+    priors = {}
+    for number in blocks[0]:
+        pieces = [evidence for block in blocks for evidence in block[number]]
+        evidence = Evidence(*map(np.concatenate, zip(*pieces, strict=True)))
+        priors[number] = fit_prior(evidence, len(layout.contrasts[number].model.ratios))
+    return priors
+
+
+def _merge(parts: list[Priors]) -> Priors:
+    return {number: prior for part in parts for number, prior in part.items()}
+
+
+def _test(block: GeneBlock, layout: Layout, priors: Priors) -> Columns:
+    return join_columns([_columns(*batch, layout, priors) for batch in _tallies(block, layout)])
+
+
+def _columns(tally: Tally, constant: np.ndarray, layout: Layout, priors: Priors) -> Columns:
+    design = layout.tallier.design
+    emd, shift, log_p, zero_log_p = np.zeros((4, len(design.comparisons), len(constant)))
+    for number, fit in _fits(tally, constant, layout, layout.contrasts):
+        of_scores = fit.log_pvalues(priors[number], layout.contrasts[number].cells)
+        log_p[number], zero_log_p[number] = combine(of_scores), of_scores[:, DETECTION]
+        emd[number], shift[number] = fit.scores.distance, fit.scores.shift
+    summary = summarize(tally.sums["expression"].T, tally.sums["detected"].T, design, layout.group_factors[:, None])
+    summary["log2fc"][:, constant] = emd[:, constant] = shift[:, constant] = 0
+    return {
+        "emd": emd * layout.bin_size,
+        "shift": shift * layout.bin_size,
+        "emd_tested": emd * layout.bin_size,
+        **summary,
+        "zero_pvalue": np.exp(zero_log_p).clip(np.finfo(np.float64).tiny),
+        "zeros": np.full(emd.shape, KEPT, np.int8),
+        "neg_log10_p": log_p / -np.log(10),
+    }
