@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -97,9 +98,9 @@ def plan(
     output = None if out is None else Output.checked(out, overwrite, source, obs)
     groups, exclude = None if groups is None else _texts(groups), _texts(exclude)
 
-    dataset = open_dataset(
-        source, layer=layer, scale=scale, obs=obs, cells=cells, genes=genes, scratch=scratch, **reader_options
-    )
+    reading = {"layer": layer, "scale": scale, "obs": obs, "scratch": scratch, **reader_options}
+    check = partial(_require_columns, [groupby, within, sample, batch, depth])
+    dataset = open_dataset(source, cells=cells, genes=genes, check=check, **reading)
     try:
         columns = {"within": within, "batch": batch, "sample": sample}
         design = make_design(
@@ -121,7 +122,6 @@ def plan(
             **{"fdr": fdr, "correct": correct, "seed": seed},
             **asdict(test),  # type: ignore[call-overload]
         }
-        reading = {"layer": layer, "scale": scale, "obs": obs, "scratch": scratch, **reader_options}
         origin = Origin(source, dataset.location, dataset.identity(), reading)
         hint = replication_notes(dataset.obs, design, (groupby, within)) if "sample" in test.honours else ()
         return Plan(job, test.graph(job), layout, recorded, (*dataset.notes, *design.notes, *hint), output, origin)
@@ -146,6 +146,13 @@ run.__wrapped__ = plan  # type: ignore[attr-defined]
 def _texts(labels: object) -> list[str]:
     several = isinstance(labels, Iterable) and not isinstance(labels, str)
     return [label_text(label) for label in (labels if several else [labels])]  # type: ignore[attr-defined]
+
+
+def _require_columns(names: list[str | None], opened: Any) -> None:
+    """Refuse a mistyped name before the values are read, which for a large file takes minutes."""
+    for name in names:
+        if name is not None and name not in opened.obs.columns:
+            opened.obs[name]  # raises, listing the columns
 
 
 def _true_depth(dataset: Dataset, column: str, used: np.ndarray) -> np.ndarray:

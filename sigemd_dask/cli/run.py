@@ -39,9 +39,12 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "covariates": {"nargs": "+", "metavar": "COLUMN", "help": "obs columns to adjust for, as labels or numbers"},
         "bin_size": {"type": float, "help": "the histograms' step in log2 units (default: 0.2)"},
         "permutations": {"type": int, "metavar": "K", "help": "draw K permutations instead of computing the tail"},
+        "test": {"choices": ("cvm", "ks"), "help": "d3e: Cramér-von Mises (default) or Kolmogorov-Smirnov"},
+        "bootstraps": {"type": int, "metavar": "N", "help": "rots and scde: bootstrap rounds (default: 200 and 100)"},
+        "min_count": {"type": int, "metavar": "N", "help": "scde: the least count taken as amplified (default: 4)"},
     },
     "where": {
-        "out": {"metavar": "FILE", "help": "write the table to a .csv, .tsv or .parquet file"},
+        "out": {"metavar": "FILE", "help": "write the table to a .csv, .tsv, .parquet or .sigemd file"},
         "overwrite": {"action": "store_true", "help": "replace that file if it exists"},
         "checkpoint": {"metavar": "FOLDER", "help": "keep finished blocks there, so that a rerun does only the rest"},
         "block_entries": {"type": int, "metavar": "N", "help": "the most nonzero entries in one task"},

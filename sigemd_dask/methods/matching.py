@@ -19,6 +19,8 @@ from sigemd_dask.methods.classes import Classes, Part
 STEP = 1 / 8
 # A difference between the sides is acted on from this many standard errors.
 EVIDENT = 2.5
+# The deviation of log2 depth in droplet data. For aligned sides, strata narrower than it calls for only lose cells.
+ORDINARY_SPREAD = 0.6
 FEWEST_CELLS_FOR_STRATA = 16
 
 
@@ -48,7 +50,7 @@ def match(
     classes = Classes(design)
     depth = np.zeros(len(classes.cells)) if log_depth is None else log_depth[classes.cells]
     hidden = np.zeros(len(classes.parts)) if composition is None else composition[classes.comparison_of_part]
-    excess, widths = _deeper_by(classes, depth, hidden)
+    excess, widths = _deeper_by(classes, depth, hidden, ORDINARY_SPREAD * thin)
     excess *= thin
     offsets = excess - hidden
     amounts = np.unique(np.abs(excess[excess != 0]))
@@ -90,7 +92,9 @@ def match(
     )
 
 
-def _deeper_by(classes: Classes, depth: np.ndarray, hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _deeper_by(
+    classes: Classes, depth: np.ndarray, hidden: np.ndarray, least_spread: float
+) -> tuple[np.ndarray, np.ndarray]:
     """For each part: how much deeper its group evidently is, in log2, and its strata's width in steps.
 
     A batch takes its comparison's common difference unless it evidently has another.
@@ -111,7 +115,7 @@ def _deeper_by(classes: Classes, depth: np.ndarray, hidden: np.ndarray) -> tuple
     precision = 2.0 ** np.floor(np.log2(np.clip(0.1 / np.sqrt(total_weight), 2**-12, 2**-6)))
 
     # A histogram's usual bin width for the smaller side: narrow enough to match, wide enough to hold both sides.
-    widths = np.maximum(1, np.round(2 * np.sqrt(variance) * sizes.min(0) ** (-1 / 3) / STEP))
+    widths = np.maximum(1, np.round(2 * np.sqrt(variance).clip(least_spread) * sizes.min(0) ** (-1 / 3) / STEP))
     widths[sizes.sum(0) < FEWEST_CELLS_FOR_STRATA] = 2**20
     return np.round(excess / precision) * precision, widths.astype(np.int64)
 
