@@ -114,7 +114,7 @@ def plan(
         )
         engine = Engine(dataset, len(design.comparisons), block_entries, checkpoint, scratch)
         job = Job(dataset, design, engine, seed, None if depth is None else _true_depth(dataset, depth, design.used))
-        layout = TableLayout(test, _gene_labels(dataset, gene_symbols), fdr, correct)
+        layout = TableLayout(test, gene_labels(dataset, gene_symbols), fdr, correct)
         recorded = {
             **{"groupby": groupby, "reference": label_text(reference), "groups": groups, "exclude": exclude},
             **columns,
@@ -166,7 +166,7 @@ def _true_depth(dataset: Dataset, column: str, used: np.ndarray) -> np.ndarray:
     return depth
 
 
-def _gene_labels(dataset: Dataset, gene_symbols: str | None) -> pd.DataFrame:
+def gene_labels(dataset: Dataset, gene_symbols: str | None) -> pd.DataFrame:
     var = dataset.var.iloc[dataset.selected_genes]
     labels = {"gene": [str(name) for name in var.index]}
     if gene_symbols is not None:

@@ -1,13 +1,14 @@
 """Write a result where `out` says."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,14 +20,14 @@ _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
-def _arrow_tables(result: Result) -> Iterator[pa.Table]:
-    return (pa.Table.from_pandas(frame, preserve_index=False) for frame in result.frames())
+def _arrow_tables(frames: Iterable[pd.DataFrame]) -> Iterator[pa.Table]:
+    return (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
 
 
 def _write_parquet(result: Result, path: Path) -> None:
     import pyarrow.parquet
 
-    tables = _arrow_tables(result)
+    tables = _arrow_tables(result.frames())
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
         for table in chain([first], tables):
@@ -40,8 +41,13 @@ def _write_result(result: Result, path: Path) -> None:
 
 
 def _write_text(result: Result, path: Path, delimiter: str) -> None:
+    write_text(result.frames(), path, delimiter)
+
+
+def write_text(frames: Iterable[pd.DataFrame], path: Path, delimiter: str) -> None:
+    """Write the pieces of one table, with nothing in it that a spreadsheet would run."""
     with path.open("wb") as file:
-        for table in _arrow_tables(result):
+        for table in _arrow_tables(frames):
             if not file.tell():
                 file.write(f"{delimiter.join(table.column_names)}\n".encode())
             _append_text(table, file, delimiter)

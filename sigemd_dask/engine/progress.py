@@ -12,7 +12,7 @@ import dask
 from dask.callbacks import Callback
 from dask.task_spec import Task, TaskRef
 
-from sigemd_dask.engine.workers import Vigil, active_client
+from sigemd_dask.engine.workers import IS_NESTED, Vigil, active_client
 from sigemd_dask.errors import InputError
 
 QUIET_SECONDS = 2.0
@@ -78,6 +78,10 @@ def stream(
         for position in outputs.get(key, ()):
             receive(position, value)
 
+    if IS_NESTED.get():
+        for key, value in zip(outputs, dask.get(graph, list(outputs)), strict=True):
+            deliver(key, value)
+        return
     client = active_client()
     with closing(Progress(description, len(graph))) as progress:
         (_run_here if client is None else partial(_run_on, client))(graph, list(outputs), deliver, progress)

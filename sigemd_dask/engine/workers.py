@@ -6,7 +6,9 @@ import pickle
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,10 +24,22 @@ TIMEOUT_SETTING = "sigemd.queue-timeout"
 FIRST_REMINDER_SECONDS, LONGEST_SILENCE_SECONDS = 5.0, 300.0
 POLL_SECONDS = 0.2
 
+IS_NESTED = ContextVar("is_nested", default=False)
+
+
+@contextmanager
+def in_this_thread() -> Iterator[None]:
+    """Compute serially and silently, for a whole job that is one task of a larger graph."""
+    token = IS_NESTED.set(True)
+    try:
+        yield
+    finally:
+        IS_NESTED.reset(token)
+
 
 def active_client() -> Any:
     """The distributed Client that dask would compute on, or None."""
-    if "distributed" not in sys.modules:
+    if "distributed" not in sys.modules or IS_NESTED.get():
         return None
     from distributed import Client
 
