@@ -118,6 +118,7 @@ def plan(
         recorded = {
             **{"groupby": groupby, "reference": label_text(reference), "groups": groups, "exclude": exclude},
             **columns,
+            "cells": cells if cells is None or isinstance(cells, str) else int(dataset.selected_cells.sum()),
             **{"layer": dataset.layer, "gene_symbols": gene_symbols, "depth": depth, "method": method},
             **{"fdr": fdr, "correct": correct, "seed": seed},
             **asdict(test),  # type: ignore[call-overload]
