@@ -12,7 +12,7 @@ from scipy import integrate, special, stats
 import sigemd_dask as sd
 from sigemd_dask.kernels.deseq import exact_log_p
 from sigemd_dask.kernels.rots import top_list_overlaps
-from sigemd_dask.methods.deseq import fit_dispersion_trend
+from sigemd_dask.methods.deseq import fit_dispersion_trend, without_bias
 from sigemd_dask.methods.limma import Model, fit_scaled_f
 from sigemd_dask.methods.rots import FAMILY
 from sigemd_dask.methods.tails import student_neg_log10_p
@@ -188,6 +188,13 @@ def test_the_dispersion_trend_is_recovered_and_never_negative():
     rising = fit_dispersion_trend(means, means / (1 + means) * noise)
     assert rising[0] > 0 == rising[1]
     assert fit_dispersion_trend(means, -noise)[0] > 0
+
+
+@pytest.mark.parametrize(("dispersion", "n"), [(0.3, 4), (2, 8)])
+def test_the_bias_of_few_replicates_is_removed(dispersion, n):
+    values = np.random.default_rng(0).gamma(1 / dispersion, size=(100_000, n))
+    estimate = (values.var(1, ddof=1) / values.mean(1) ** 2).mean()
+    assert without_bias(np.array([estimate]), n)[0] == pytest.approx(dispersion, rel=0.01)
 
 
 def test_deseq_works_when_no_gene_is_detected_in_every_cell():

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
-from scipy.optimize import nnls
 
 from sigemd_dask.design import Design
 from sigemd_dask.kernels.deseq import exact_log_p
@@ -19,6 +18,8 @@ FEWEST_GENES_FOR_RATIOS = 10
 LEAST_DISPERSION = 1e-8
 # A gene informs the trend while its dispersion is within these multiples of it.
 TYPICAL = 1e-4, 15
+# Where the R package removes the bias of a dispersion's estimate.
+MOST_BIASED_REPLICATES, LEAST_BIASED_DISPERSION = 15, 0.02
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,16 @@ def size_factors(counts: sp.csr_array) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.exp(logs - logs.mean()), (note,)
 
 
+def without_bias(estimates: np.ndarray, n: int) -> np.ndarray:
+    """Over n gamma variables of dispersion a, variance / mean^2 has the expectation n a / (n + a). This inverts it.
+
+    The R package inverts a curve fitted to simulations of the same thing.
+    """
+    if n > MOST_BIASED_REPLICATES:
+        return estimates
+    return np.where(estimates > LEAST_BIASED_DISPERSION, n * estimates / (n - estimates).clip(1e-3), estimates)
+
+
 def fit_dispersion_trend(means: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
     """Gamma regression of dispersion on 1 and 1 / mean, refitted to the genes that the last fit finds typical."""
     terms = np.column_stack([np.ones(len(means)), 1 / means])
@@ -81,7 +92,11 @@ def _fit_gamma(terms: np.ndarray, values: np.ndarray, coefficients: np.ndarray) 
         previous, deviance = deviance, 2 * (values / fitted - 1 - np.log(values / fitted)).sum()
         if abs(deviance - previous) < 1e-8 * (0.1 + deviance):
             break
-        coefficients = nnls(terms / fitted[:, None], values / fitted)[0]
+        scaled = terms / fitted[:, None]
+        products, scores = np.einsum("gj,gk->jk", scaled, scaled), np.einsum("gj,g->j", scaled, values / fitted)
+        coefficients = np.linalg.lstsq(products, scores)[0]
+        if (coefficients < 0).any():
+            coefficients = np.where(coefficients < 0, 0, scores / products.diagonal())
     return coefficients
 
 
@@ -94,7 +109,7 @@ def _make_model(table: CountTable) -> Model:
     means = side_means @ sizes / len(factors)
     variances = (table.counts.power(2) @ factors**-2 - side_means**2 @ sizes) / (len(factors) - 2)
     own = (variances - means * (1 / factors).mean()) / means**2
-    trend = fit_dispersion_trend(means, own)
+    trend = fit_dispersion_trend(means, without_bias(own, len(factors)))
     dispersions = np.maximum(own, trend[0] + trend[1] / means).clip(LEAST_DISPERSION)
     return Model(factors, sides, side_means, means, dispersions, trend, notes)
 
