@@ -3,13 +3,14 @@
 One pass fits both. The prior of the linear model's variance then comes from all genes, and completes the test.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import betaln, digamma, expit
+from scipy.optimize import brentq
+from scipy.special import digamma, expit
 
 from sigemd_dask.design import Design
 from sigemd_dask.io.dataset import GeneBlock
@@ -23,6 +24,7 @@ from sigemd_dask.methods.summary import summarize
 from sigemd_dask.methods.tails import LOG_10, normal_neg_log10_p
 
 PER_MILLION = 1e6
+PRIOR_RANGE = 1e-3, 1e6  # of the prior's shape and rate
 # Genes are fitted in runs whose inner products hold about this many numbers.
 PRODUCTS_AT_ONCE = 2**20
 
@@ -113,17 +115,24 @@ def fit_variance_prior(scatter: np.ndarray, df: np.ndarray) -> tuple[float, floa
     half_scatter, half_df = scatter[df > 0] / 2, df[df > 0] / 2
     distinct, repeats = np.unique(half_df, return_counts=True)
 
-    def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
-        a, b = np.exp(logs)
-        growth = np.log1p(half_scatter / b)
-        value = repeats @ betaln(distinct, a) + (half_df * logs[1] + (half_df + a) * growth).sum()
-        by_a = a * (repeats @ (digamma(a) - digamma(distinct + a)) + growth.sum())
-        by_b = ((half_df * b - a * half_scatter) / (b + half_scatter)).sum()
-        return value / max(len(half_df), 1), np.array([by_a, by_b]) / max(len(half_df), 1)
+    def best_rate(a: float) -> float:
+        return _least(lambda b: ((half_df * b - a * half_scatter) / (b + half_scatter)).sum())
 
-    limits = [(np.log(1e-3), np.log(1e6))] * 2
-    a, b = np.exp(minimize(loss, [0.0, 0.0], jac=True, bounds=limits, options={"ftol": 1e-15, "gtol": 1e-9}).x)
-    return b / a, 2 * a
+    def slope(a: float) -> float:
+        return repeats @ (digamma(a) - digamma(distinct + a)) + np.log1p(half_scatter / best_rate(a)).sum()
+
+    shape = _least(slope)
+    return best_rate(shape) / shape, 2 * shape
+
+
+def _least(slope: Callable[[float], float]) -> float:
+    """Where in PRIOR_RANGE a function with this slope is least."""
+    lowest, highest = PRIOR_RANGE
+    if slope(lowest) >= 0:
+        return lowest
+    if slope(highest) <= 0:
+        return highest
+    return math.exp(brentq(lambda log: slope(math.exp(log)), math.log(lowest), math.log(highest), xtol=1e-10))
 
 
 def _test_block(fit: Columns, priors: np.ndarray) -> Columns:
