@@ -13,12 +13,16 @@ if TYPE_CHECKING:
     from sigemd_dask.evaluation.profile import Profile
     from sigemd_dask.evaluation.simulation import simulate
     from sigemd_dask.ingestion import ingest
+    from sigemd_dask.io.network import Network
+    from sigemd_dask.methods.imputation.settings import Imputation
     from sigemd_dask.planning import Plan
     from sigemd_dask.result import Result
     from sigemd_dask.saving import load
 
 # Imported on first use, so that `sigemd --help` does not wait for numba, dask and anndata.
 _MODULE_OF = {
+    "Imputation": "methods.imputation.settings",
+    "Network": "io.network",
     "Plan": "planning",
     "Profile": "evaluation.profile",
     "Result": "result",
@@ -31,7 +35,9 @@ _MODULE_OF = {
 }
 
 __all__ = [
+    "Imputation",
     "InputError",
+    "Network",
     "Plan",
     "Profile",
     "Result",

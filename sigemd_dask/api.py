@@ -15,8 +15,10 @@ from sigemd_dask.engine.passes import Engine
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.ingestion import READER_OPTIONS, open_dataset
 from sigemd_dask.io.dataset import Dataset
+from sigemd_dask.io.network import read_network
 from sigemd_dask.methods import make_method
 from sigemd_dask.methods.base import Job
+from sigemd_dask.methods.network import GeneNetwork
 from sigemd_dask.methods.options import require_choice, require_integer, require_number
 from sigemd_dask.origin import Origin
 from sigemd_dask.output import Output
@@ -43,6 +45,7 @@ def plan(
     gene_symbols: str | None = None,
     depth: str | None = None,
     method: str = "sigemd",
+    network: Any = None,
     fdr: float = 0.05,
     correct: str = "comparison",
     seed: int = 0,
@@ -72,6 +75,7 @@ def plan(
         gene_symbols: the var column that fills `symbol`.
         depth: the obs column of each cell's true total, for a matrix that holds only some genes.
         method: the test to run.
+        network: a file, a DataFrame of edges or a `Network`. Each gene's neighbours vote on `significant_network`.
         fdr: the false discovery rate at which genes are called `significant`.
         correct: "comparison" corrects each comparison alone, and "all" corrects them together.
         seed: fixes every random draw.
@@ -95,8 +99,9 @@ def plan(
     require_integer("seed", seed, 0)
     if block_entries is not None:
         require_integer("block_entries", block_entries, 1)
-    output = None if out is None else Output.checked(out, overwrite, source, obs)
+    output = None if out is None else Output.checked(out, overwrite, source, obs, getattr(network, "path", network))
     groups, exclude = None if groups is None else _texts(groups), _texts(exclude)
+    edges = None if network is None else read_network(network)
 
     reading = {"layer": layer, "scale": scale, "obs": obs, "scratch": scratch, **reader_options}
     check = partial(_require_columns, [groupby, within, sample, batch, depth])
@@ -114,18 +119,21 @@ def plan(
         )
         engine = Engine(dataset, len(design.comparisons), block_entries, checkpoint, scratch)
         job = Job(dataset, design, engine, seed, None if depth is None else _true_depth(dataset, depth, design.used))
-        layout = TableLayout(test, gene_labels(dataset, gene_symbols), fdr, correct)
+        labels = gene_labels(dataset, gene_symbols)
+        voters = None if edges is None else GeneNetwork.matched(edges, labels)
+        layout = TableLayout(test, labels, fdr, correct, None if voters is None else voters.vote)
         recorded = {
             **{"groupby": groupby, "reference": label_text(reference), "groups": groups, "exclude": exclude},
             **columns,
             "cells": cells if cells is None or isinstance(cells, str) else int(dataset.selected_cells.sum()),
             **{"layer": dataset.layer, "gene_symbols": gene_symbols, "depth": depth, "method": method},
-            **{"fdr": fdr, "correct": correct, "seed": seed},
+            **{"network": None, "fdr": fdr, "correct": correct, "seed": seed},
             **asdict(test),  # type: ignore[call-overload]
         }
         origin = Origin(source, dataset.location, dataset.identity(), reading)
         hint = replication_notes(dataset.obs, design, (groupby, within)) if "sample" in test.honours else ()
-        return Plan(job, test.graph(job), layout, recorded, (*dataset.notes, *design.notes, *hint), output, origin)
+        notes = (*dataset.notes, *design.notes, *hint)
+        return Plan(job, test.graph(job), layout, recorded, notes, output, origin, voters)
     except BaseException:
         dataset.close()
         raise

@@ -13,6 +13,7 @@ from sigemd_dask.design import Design, Row, refuse_if_nothing_is_left
 from sigemd_dask.distributions import Distributions
 from sigemd_dask.engine.memory import PAUSING_SHARE
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job
+from sigemd_dask.methods.network import GeneNetwork
 from sigemd_dask.origin import Origin
 from sigemd_dask.output import Output
 from sigemd_dask.result import Result
@@ -32,6 +33,7 @@ class Plan:
     notes: tuple[str, ...]
     out: Output | None
     origin: Origin
+    network: GeneNetwork | None = None
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -86,6 +88,8 @@ class Plan:
                 self.job, self.layout.genes, findings.normalization, self.options.get("bin_size"), self.origin
             ),
         )
+        if self.network is not None:
+            self.network.record(result)
         with self.origin.borrowing(self.job.dataset):
             return result if self.out is None else self.out.write(result)
 

@@ -96,6 +96,16 @@ class Result:
             self._edges = self._edges()
         return self._edges
 
+    def with_network(self, network: Any) -> "Result":
+        """A copy in which each gene's neighbours have voted: `significant_network`, `neighbors_de` and `neighbors`.
+
+        Args:
+            network: a file, a DataFrame of edges or a `Network`.
+        """
+        from sigemd_dask.methods.network import with_network
+
+        return with_network(self, network)
+
     def level(self, within: object = None) -> str | None:
         """The level of the run's `within` that is meant, which may go unsaid if there is only one."""
         if "within" not in self.comparisons:

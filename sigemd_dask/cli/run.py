@@ -11,6 +11,7 @@ from typing import Any
 
 from sigemd_dask.cli.cluster import add_cluster_arguments, chosen_cluster
 from sigemd_dask.cli.ingest import add_input_arguments, input_options
+from sigemd_dask.cli.optional_stages import add_stage_arguments, stage_options
 from sigemd_dask.methods import METHODS
 
 # The options of `sd.run` by section of the help. One that is not given is not passed on, so defaults stand once.
@@ -59,6 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         section = parser.add_argument_group(title)
         for name, settings in options.items():
             section.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **settings)
+    add_stage_arguments(parser)
     add_input_arguments(parser)
     add_cluster_arguments(parser)
     parser.add_argument("--dry-run", action="store_true", help="print the blocks, bytes and memory, and test nothing")
@@ -68,6 +70,7 @@ def execute(arguments: argparse.Namespace) -> None:
     from sigemd_dask.api import plan
 
     given = {name: value for name, value in vars(arguments).items() if any(name in part for part in OPTIONS.values())}
+    given |= stage_options(arguments)
     with ExitStack() as stack:
         if not arguments.dry_run:
             stack.enter_context(chosen_cluster(arguments))

@@ -17,6 +17,7 @@ from sigemd_dask.kernels.null.pvalues import count_exceedances, tail_log_pvalues
 from sigemd_dask.kernels.tally import Tally
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Normalization
 from sigemd_dask.methods.histograms import Histogrammer
+from sigemd_dask.methods.imputation.settings import Imputation, checked_imputation
 from sigemd_dask.methods.levels import Levels
 from sigemd_dask.methods.options import require_integer, require_number
 from sigemd_dask.methods.stages import column_stage, expression_stage, histogram_stage
@@ -27,7 +28,7 @@ FINEST_BIN = 0.01
 PERMUTATIONS_PER_TASK = 32 * LANES
 MOST_PERMUTATION_TASKS = 64
 # The codes of the `zeros` column.
-DROPPED, KEPT = range(2)
+DROPPED, KEPT, IMPUTED = range(3)
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Setup:
     seed: int
     group_factors: np.ndarray  # for each comparison, on its group's normalised expression
     findings: Findings
+    imputer: Any = None  # an Imputer, if zeros are imputed
 
 
 class Batch:
@@ -70,6 +72,11 @@ class Batch:
     def tests(self) -> list[tuple[Histograms, np.ndarray]]:
         """The histograms to test, each with what to do with its zeros. A test is SKIP in all but one of them."""
         return [(self.histograms, self.by_test(np.where(self.zeros == KEPT, KEEP, DROP)))]
+
+    @cached_property
+    def checks(self) -> list[tuple[Histograms, np.ndarray]]:
+        """More histograms to test. The largest p-value counts."""
+        return []
 
     def gather(self, tally: Tally) -> Histograms:
         return gather_histograms(tally, self.setup.histogrammer.recipe, self.setup.seed)
@@ -103,15 +110,18 @@ class Batch:
 class DistributionTest(Method):
     signed = frozenset({"shift"})
     effect = "emd"
-    labels: ClassVar = {"zeros": ("dropped", "kept")}
+    labels: ClassVar = {"zeros": ("dropped", "kept", "imputed")}
+    published: ClassVar[bool] = False  # whether it follows the published program
 
     bin_size: float
     permutations: int | None
+    impute: Imputation | bool
 
     def __post_init__(self) -> None:
         require_number("bin_size", self.bin_size, FINEST_BIN * 0.999)
         if self.permutations is not None:
             require_integer("permutations", self.permutations, 1)
+        object.__setattr__(self, "impute", checked_imputation(self.impute))
 
     @abstractmethod
     def setup(self, job: Job) -> Delayed:
@@ -131,6 +141,12 @@ class DistributionTest(Method):
 
     def graph(self, job: Job) -> Graph:
         setup, engine = self.setup(job), job.engine
+        imputed: dict[str, Callable[[], Any]] = {}
+        if isinstance(self.impute, Imputation):
+            from sigemd_dask.methods.imputation.testing import imputed_stage, with_imputation
+
+            setup = with_imputation(job, setup, self.impute, self.published)
+            imputed["imputed"] = partial(imputed_stage, job, setup)
         if self.permutations is None:
             blocks = engine.map_genes("test", self._test, setup)
         else:
@@ -142,21 +158,26 @@ class DistributionTest(Method):
         stages = {
             "expression": partial(expression_stage, job),
             "zero_model": stage("zero-model", Batch.zero_columns, "zero_pvalue", "zeros"),
+            **imputed,
             "histograms": partial(histogram_stage, job, self._histograms, setup),
             "emd": stage("emd", Batch.distance_columns, "emd", "shift", "emd_tested"),
             "pvalues": partial(column_stage, job, self, "pvalues", blocks, ["pvalue", "neg_log10_p"]),
         }
         return Graph(blocks, engine.call("findings", _findings, setup), stages)
 
+    def _tested_batches(self, block: GeneBlock, setup: Setup) -> Iterator[Batch]:
+        observed = self.batches(block, setup)
+        return observed if setup.imputer is None else setup.imputer.batches(block, observed)
+
     def _stage(self, block: GeneBlock, setup: Setup, columns: Callable[[Batch], Columns]) -> Columns:
-        return join_columns([columns(batch) for batch in self.batches(block, setup)])
+        return join_columns([columns(batch) for batch in self._tested_batches(block, setup)])
 
     def _histograms(self, block: GeneBlock, setup: Setup) -> list[Histograms]:
         return [batch.histograms for batch in self.batches(block, setup)]
 
     def _test(self, block: GeneBlock, setup: Setup) -> Columns:
         def columns(batch: Batch) -> Columns:
-            log_p = sum(tail_log_pvalues(*test, setup.seed) for test in batch.tests)
+            log_p = _largest(batch.tests + batch.checks, tail_log_pvalues, setup.seed)
             return batch.columns() | self.tail_pvalues(batch.by_comparison(log_p), setup)  # type: ignore[arg-type]
 
         return self._stage(block, setup, columns)
@@ -176,7 +197,7 @@ class DistributionTest(Method):
         return blocks
 
     def _prepare(self, block: GeneBlock, setup: Setup) -> "_Prepared":
-        batches = [(batch.columns(), batch.tests) for batch in self.batches(block, setup)]
+        batches = [(batch.columns(), batch.tests + batch.checks) for batch in self._tested_batches(block, setup)]
         return join_columns([columns for columns, _ in batches]), [tests for _, tests in batches]
 
     def _count(self, prepared: "_Prepared", counts: list[np.ndarray], setup: Setup) -> Columns:
@@ -196,11 +217,14 @@ def with_normalization(findings: Findings, levels: Levels) -> Findings:
 
 
 def _permute(prepared: _Prepared, seed: int, first: int, stop: int) -> np.ndarray:
-    # A skipped test counts every permutation, so the least count is that of the one that was run.
-    counts = [
-        np.min([count_exceedances(*test, seed, range(first, stop)) for test in tests], 0) for tests in prepared[1]
-    ]
+    counts = [_largest(tests, count_exceedances, seed, range(first, stop)) for tests in prepared[1]]
     return np.concatenate(counts)
+
+
+def _largest(tests: list[tuple[Histograms, np.ndarray]], measure: Callable[..., Any], *options: Any) -> np.ndarray:
+    """Each test's largest measure of p among the histograms in which it is run. Where it is skipped, p is 1."""
+    found = np.array([measure(*test, *options) for test in tests])
+    return np.where([zeros == SKIP for _, zeros in tests], found.min(0), found).max(0)
 
 
 def join_columns(parts: Sequence[Columns]) -> Columns:

@@ -7,12 +7,14 @@ import numpy as np
 from dask.delayed import Delayed
 
 from sigemd_dask.design import FEWEST_CELLS, Design
+from sigemd_dask.errors import InputError
 from sigemd_dask.kernels.histogram import GROUP, REFERENCE
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job
 from sigemd_dask.methods.covariates import Covariates, covariate_names, read_covariates
 from sigemd_dask.methods.depth import Depth, measure_depth
 from sigemd_dask.methods.distribution_test import DistributionTest, Setup
 from sigemd_dask.methods.histograms import Histogrammer
+from sigemd_dask.methods.imputation.settings import Imputation
 from sigemd_dask.methods.levels import CountLevels
 from sigemd_dask.methods.matching import match
 from sigemd_dask.methods.options import require_choice
@@ -26,6 +28,7 @@ class SigEMD(DistributionTest):
     match_depth: compare only cells of like depth. If False, normalised values are tested as they are.
     zeros: "auto" lets the zero model choose for each gene; or "keep" or "drop".
     covariates: obs columns that the zero model adjusts for; with samples, the whole test does.
+    impute: replace the zeros that would be kept by lasso fits; True, or an Imputation.
     bin_size: the histograms' step, in log2 units.
     permutations: draw this many permutations instead of computing the null's tail.
     """
@@ -33,6 +36,7 @@ class SigEMD(DistributionTest):
     match_depth: bool = True
     zeros: str = "auto"
     covariates: Sequence[str] = ()
+    impute: Imputation | bool = False
     bin_size: float = 0.2
     permutations: int | None = None
 
@@ -43,10 +47,14 @@ class SigEMD(DistributionTest):
         require_choice("zeros", self.zeros, ("auto", "keep", "drop"))
         object.__setattr__(self, "covariates", covariate_names(self.covariates))
         super().__post_init__()
+        if self.impute and self.zeros == "drop":
+            raise InputError("zeros='drop' leaves no zeros to impute. Leave out zeros or impute.")
 
     def graph(self, job: Job) -> Graph:
         if job.design.sample is None:
             return super().graph(job)
+        if self.impute:
+            raise InputError("Imputation shares values between cells of different samples. Leave out impute or sample.")
         from sigemd_dask.methods.samples.graph import sample_graph
 
         return sample_graph(self, job)

@@ -15,6 +15,7 @@ from sigemd_dask.kernels.tally import Tally
 from sigemd_dask.methods.base import Columns, Findings, Job
 from sigemd_dask.methods.distribution_test import DROPPED, KEPT, Batch, DistributionTest, Setup
 from sigemd_dask.methods.histograms import Histogrammer
+from sigemd_dask.methods.imputation.settings import Imputation
 from sigemd_dask.methods.levels import BinLevels
 from sigemd_dask.methods.matching import match
 from sigemd_dask.methods.zero_model import LEVEL, make_zero_model
@@ -26,6 +27,9 @@ PUBLISHED_PERMUTATIONS = 100
 class SigEMD2018(DistributionTest):
     bin_size: float = 0.2
     permutations: int | None = PUBLISHED_PERMUTATIONS
+    impute: Imputation | bool = False
+
+    published = True
 
     def __post_init__(self) -> None:
         if self.permutations is None:

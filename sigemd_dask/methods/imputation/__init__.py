@@ -1,0 +1,1 @@
+"""Lasso imputation of zeros. Only its settings are imported while it is off."""
