@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     from sigemd_dask import plots
     from sigemd_dask.api import plan, run
     from sigemd_dask.engine.clusters import cluster
+    from sigemd_dask.evaluation.comparison import evaluate
+    from sigemd_dask.evaluation.enrichment import enrich
     from sigemd_dask.evaluation.profile import Profile
+    from sigemd_dask.evaluation.report import Evaluation
     from sigemd_dask.evaluation.simulation import simulate
     from sigemd_dask.ingestion import ingest
     from sigemd_dask.io.network import Network
@@ -21,12 +24,15 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `sigemd --help` does not wait for numba, dask and anndata.
 _MODULE_OF = {
+    "Evaluation": "evaluation.report",
     "Imputation": "methods.imputation.settings",
     "Network": "io.network",
     "Plan": "planning",
     "Profile": "evaluation.profile",
     "Result": "result",
     "cluster": "engine.clusters",
+    "enrich": "evaluation.enrichment",
+    "evaluate": "evaluation.comparison",
     "ingest": "ingestion",
     "load": "saving",
     "plan": "api",
@@ -35,6 +41,7 @@ _MODULE_OF = {
 }
 
 __all__ = [
+    "Evaluation",
     "Imputation",
     "InputError",
     "Network",
@@ -43,6 +50,8 @@ __all__ = [
     "Result",
     "__version__",
     "cluster",
+    "enrich",
+    "evaluate",
     "ingest",
     "load",
     "plan",

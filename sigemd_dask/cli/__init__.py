@@ -11,7 +11,7 @@ from importlib import import_module
 from sigemd_dask.errors import InputError
 from sigemd_dask.version import __version__
 
-COMMANDS = ("demo", "ingest", "run", "report", "simulate")
+COMMANDS = ("demo", "ingest", "run", "report", "simulate", "evaluate")
 
 
 def build_parser() -> argparse.ArgumentParser:

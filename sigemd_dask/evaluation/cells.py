@@ -4,7 +4,6 @@ import numpy as np
 from scipy import sparse
 
 from sigemd_dask.engine.passes import Engine
-from sigemd_dask.engine.progress import compute
 from sigemd_dask.io.dataset import Dataset, GeneBlock
 
 
@@ -13,7 +12,9 @@ def read_cells(dataset: Dataset, cells: np.ndarray) -> sparse.csr_matrix:
     engine = Engine(dataset, comparisons=0)
     wanted, all_genes = engine.share("cells", cells), np.arange(dataset.n_genes)
     blocks = engine.map_genes("take-cells", _take_cells, wanted, dataset.n_cells, genes=all_genes)
-    return compute(engine.call("join-genes", sparse.hstack, blocks), "Reading cells").tocsr()
+    taken: dict[int, sparse.csc_matrix] = {}
+    engine.compute(blocks, taken.__setitem__, "Reading cells")
+    return sparse.hstack([taken[position] for position in range(len(blocks))]).tocsr()
 
 
 def _take_cells(block: GeneBlock, cells: np.ndarray, n_cells: int) -> sparse.csc_matrix:

@@ -19,6 +19,7 @@ from sigemd_dask.io.files import check_writable, writing
 from sigemd_dask.io.matrix import MAX_ROWS, offsets_of
 from sigemd_dask.methods.options import require_integer, require_number
 
+CELLS = 75
 CONDITIONS = ("control", "treated")
 CHANGED_CATEGORIES = ("DU", "DP", "DM", "DB")
 NULL_CATEGORIES = ("EE", "EP")
@@ -36,7 +37,7 @@ MOST_REDRAWS = 100
 def simulate(
     out: str | os.PathLike[str] | None = None,
     *,
-    cells: int = 75,
+    cells: int = CELLS,
     genes: int = 10_000,
     seed: int = 0,
     changed: float = 0.1,

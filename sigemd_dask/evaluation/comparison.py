@@ -1,0 +1,250 @@
+"""`evaluate`: check the arguments, lay out every run as one dask graph, and gather the tables."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from typing import Any
+from uuid import uuid4
+
+import dask
+import numpy as np
+import pandas as pd
+
+from sigemd_dask.design import REST
+from sigemd_dask.engine.progress import compute
+from sigemd_dask.engine.workers import check_workers
+from sigemd_dask.errors import InputError, examples
+from sigemd_dask.evaluation.gene_lists import find_genes, read_gene_list, read_gene_sets
+from sigemd_dask.evaluation.loading import choose_sides, load_sides
+from sigemd_dask.evaluation.profile import Profile
+from sigemd_dask.evaluation.protocols import PROTOCOLS, Run, Study, Trial
+from sigemd_dask.evaluation.report import Evaluation, check_folder
+from sigemd_dask.evaluation.simulation import CELLS, simulate
+from sigemd_dask.evaluation.trials import truth_of
+from sigemd_dask.evaluation.variants import Variants, columns_needed, parse_variants, run_variant
+from sigemd_dask.ingestion import open_dataset
+from sigemd_dask.methods.options import require_choice, require_integer, require_number
+
+FEWEST_SAMPLES = 2
+
+
+def evaluate(
+    source: Any = None,
+    groupby: str | None = None,
+    *,
+    methods: Iterable[str] | Mapping[str, Mapping[str, Any]] = ("sigemd", "wilcoxon", "mast"),
+    protocols: Iterable[str] | None = None,
+    group: object = None,
+    reference: object = REST,
+    sample: str | None = None,
+    truth: str | None = None,
+    gold: Any = None,
+    universe: Any = None,
+    gene_sets: Any = None,
+    gene_symbols: str | None = None,
+    simulation: Mapping[str, Any] | None = None,
+    sizes: Iterable[int] = (10, 30, 50, 70, 150),
+    repeats: int = 10,
+    keep: float = 0.5,
+    top: int | None = None,
+    max_cells: int = 1000,
+    fdr: float = 0.05,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    **input_options: Any,
+) -> Evaluation:
+    """Try several methods on your cells, or on simulated ones, where the right answer is known.
+
+    Args:
+        source: anything that `run` reads. Without it, the methods are tried on the built-in simulation.
+        groupby: the obs column of the groups. Without it, the cells are one population.
+        methods: names, each perhaps with options, as in "sigemd:zeros=keep,batch=lane"; or a dict from a label of
+            your choice to arguments of `run`.
+        protocols: of "truth", "simulation", "gold", "subsample", "mock", "overlap", "enrichment" and "time".
+            By default all that the arguments allow, and "simulation" only without data or with `simulation`.
+        group: the label to compare, if there are several.
+        reference: the label to compare it with, or "rest".
+        sample: the obs column of the replicates. Mock comparisons then split these too, and a method that is named
+            without options is also run by sample.
+        truth: the var column that marks the genes that truly differ. A simulation's `category` is recognised.
+            Without one, changes are planted in random halves of one group.
+        gold: genes known to differ, as names or a file of them.
+        universe: the only genes on which "gold", "overlap" and "enrichment" are scored, likewise.
+        gene_sets: a GMT file, or a dict of lists.
+        gene_symbols: the var column whose names these lists, and networks, use.
+        simulation: arguments of `simulate`; `cells` may list several sizes. It imitates the data, if there is any.
+        sizes: the cells a side under subsampling. Those that the groups are too small for are left out.
+        repeats: of each random split, subsample and simulation.
+        keep: the fraction of its counts that one side keeps in the thinned mock comparison; 1 leaves that out.
+        top: how many top genes to take; by default a tenth for "overlap" and 1,000 for "enrichment".
+        max_cells: the most cells a side to take into memory.
+        fdr: the false discovery rate at which genes are called.
+        seed: fixes every random draw.
+        out: a folder to write the tables and plots to.
+        overwrite: replace an earlier evaluation there.
+        **input_options: what to read, as for `run`: `layer`, `scale`, `obs`, `cells`, `genes` and so on.
+    """
+    variants, sizes = parse_variants(methods, sample), sorted(set(_several(sizes)))
+    named = None if protocols is None else list(dict.fromkeys(_several(protocols)))
+    for name in named or ():
+        require_choice("A protocol", name, PROTOCOLS)
+    for size in sizes:
+        require_integer("A size", size, 2)
+    require_integer("repeats", repeats, 1)
+    require_integer("max_cells", max_cells, 2)
+    require_integer("seed", seed, 0)
+    require_number("keep", keep, 0, 1)
+    require_number("fdr", fdr, 0, 1)
+    if top is not None:
+        require_integer("top", top, 1)
+    if out is not None:
+        check_folder(out, overwrite)
+    encoding = input_options.get("encoding")
+    lists = {"gold": gold, "universe": universe}
+    lists = {name: read_gene_list(genes, encoding) for name, genes in lists.items() if genes is not None}
+    sets = None if gene_sets is None else read_gene_sets(gene_sets, encoding)
+
+    cells, population, description = None, np.arange(0), "the built-in simulation"
+    notes: list[str] = []
+    masks: dict[str, Any] = {}
+    if source is None:
+        about_data = {"groupby": groupby, "group": group, "truth": truth, "gene_sets": sets, **lists, **input_options}
+        if given := [name for name, value in about_data.items() if value is not None]:
+            raise InputError(f"{examples(given)} can be used only with data. Give a source, or leave that out.")
+    else:
+        if truth is not None and groupby is None:
+            raise InputError("truth says which genes differ between two groups. Name their column with groupby.")
+        with closing(open_dataset(source, **input_options)) as dataset:
+            sides = choose_sides(dataset, groupby, group, reference, sample, max_cells, seed)
+            columns = [*filter(None, [sample]), *columns_needed(variants)]
+            cells = load_sides(dataset, sides, columns, gene_symbols, truth)
+        notes, description = [*dataset.notes, *sides.notes], sides.description
+        population = np.split(np.arange(cells.n_obs), [len(sides.group)])[sides.split_reference]
+        masks = _gene_masks(cells, lists, sets, notes)
+
+    simulates = "simulation" in named if named else source is None or simulation is not None
+    study = Study(
+        cells=cells,
+        compared=groupby is not None,
+        population=population,
+        sample=_splittable(cells, population, sample, notes),
+        depth_columns=columns_needed(variants, ["depth"]),
+        gold=masks.get("gold"),
+        universe=masks.get("universe"),
+        gene_sets=sets,
+        simulations=_simulations(simulation or {}, cells, population) if simulates else [],
+        sizes=sizes,
+        repeats=repeats,
+        keep=keep,
+        top=top,
+        fdr=fdr,
+        seed=seed,
+    )
+    evaluation = _carry_out(study, _choose_protocols(study, named, notes), variants, description, notes)
+    if out is not None:
+        evaluation.save(out, overwrite=overwrite)
+    return evaluation
+
+
+def _several(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def _gene_masks(cells: Any, lists: Mapping[str, list[str]], sets: Any, notes: list[str]) -> dict[str, np.ndarray]:
+    selected = cells.var["selected"].to_numpy()
+    symbols = pd.Index(cells.var["symbol"][selected])
+    masks = {"universe": np.ones(len(symbols), bool)}
+    for option, names in lists.items():
+        masks[option] = find_genes(names, symbols, option)
+        if missing := sorted(set(names).difference(symbols)):
+            notes.append(f"{len(missing):,} of the names in {option} are not in the data: {examples(missing, 3)}.")
+    if sets is not None:
+        find_genes(chain.from_iterable(sets.values()), symbols, "gene_sets")
+    scored = masks["universe"] & (cells.X.getnnz(axis=0) > 0)[selected]
+    if "gold" in masks and len(np.unique(masks["gold"][scored])) < 2:
+        raise InputError("gold must hold some of the detected genes of the universe, but not all. Check both lists.")
+    return masks
+
+
+def _splittable(cells: Any, population: np.ndarray, sample: str | None, notes: list[str]) -> str | None:
+    if cells is None or sample is None or cells.obs[sample].iloc[population].nunique() >= FEWEST_SAMPLES:
+        return sample
+    notes.append(f"The cells to split are all of one {sample!r}, so there is no mock comparison of samples.")
+    return None
+
+
+def _simulations(options: Mapping[str, Any], cells: Any, population: np.ndarray) -> list[dict[str, Any]]:
+    known = set(simulate.__kwdefaults__ or ()) - {"seed", "overwrite"}
+    if unknown := sorted(options.keys() - known):
+        raise InputError(f"simulation has no option {examples(unknown)}. It has {examples(sorted(known), 20)}.")
+    like = options.get("like")
+    if like is None and cells is not None:
+        like = Profile.fit(cells[population].copy(), scale=cells.uns["scale"])
+    elif like is not None and not isinstance(like, Profile):
+        like = Profile.fit(like, **options.get("like_options") or {})
+    sizes = dict.fromkeys(_several(options.get("cells", CELLS)))
+    return [{**options, "like": like, "cells": size} for size in sizes]
+
+
+def _choose_protocols(study: Study, named: Sequence[str] | None, notes: list[str]) -> list[str]:
+    obstacles = {name: PROTOCOLS[name].obstacle(study) for name in named or PROTOCOLS}
+    for name in named or ():
+        if obstacles[name]:
+            raise InputError(f"The protocol {name!r} needs {obstacles[name]}.")
+    chosen = [name for name, lacks in obstacles.items() if not lacks and (name != "simulation" or study.simulations)]
+    if not chosen:
+        raise InputError(f"No protocol can be run: the simplest needs {obstacles['mock']}.")
+    if "mock" in chosen and not study.has_counts:
+        notes.append("The values are not counts, so nothing could be thinned or planted. Name the layer of the counts.")
+    return chosen
+
+
+def _carry_out(
+    study: Study, protocols: list[str], variants: Variants, description: str, notes: list[str]
+) -> Evaluation:
+    wanted = {name: PROTOCOLS[name].trials(study) for name in protocols}
+    trials = {trial[:3]: trial for trial in chain.from_iterable(wanted.values())}
+    computed = _run_trials(study, list(trials.values()), variants, timed="time" in protocols)
+    runs: dict[tuple, list[Run]] = {key: [] for key in trials}
+    refusals = []
+    for (key, trial), (truth, *outcomes) in zip(trials.items(), computed, strict=True):
+        for method, outcome in zip(variants, outcomes, strict=True):
+            if isinstance(outcome, str):
+                refusals.append({"method": method, **trial.labels, "reason": outcome})
+            else:
+                runs[key].append(Run(trial, method, outcome, truth))
+    if not any(runs.values()):
+        raise InputError(f"No method could be run. {refusals[0]['method']}: {refusals[0]['reason']}")
+
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for name, own_trials in wanted.items():
+        if own_runs := [run for trial in own_trials for run in runs[trial[:3]]]:
+            for title, table in PROTOCOLS[name].tables(study, own_runs).items():
+                parts.setdefault(title, []).append(table)
+    tables = {title: pd.concat(frames, ignore_index=True) for title, frames in parts.items() if len(frames[0])}
+    if refusals:
+        tables["refusals"] = pd.DataFrame(refusals)
+        for method, own in tables["refusals"].groupby("method", sort=False):
+            notes.append(f"{method} refused {len(own):,} of {len(trials):,} runs, first so: {own['reason'].iloc[0]}")
+    return Evaluation(tables, tuple(variants), description, study.fdr, tuple(notes))
+
+
+def _run_trials(study: Study, trials: list[Trial], variants: Variants, *, timed: bool) -> list[list[Any]]:
+    """For each trial, its truth and then each variant's outcome. Every run is a task of its own."""
+    check_workers()
+    job = uuid4().hex
+    loaded = dask.delayed(study.cells, name=f"loaded-{job}", traverse=False)
+    tasks = []
+    for number, trial in enumerate(trials):
+        cells = dask.delayed(trial.make, name="trial")(loaded, dask_key_name=(f"trial-{job}", number))
+        # The first run of a method in a process also loads or compiles its kernels.
+        times = 2 if timed and trial.scenario == "given" else 1
+        row = [dask.delayed(truth_of)(cells) if trial.has_truth else None]
+        for position, options in enumerate(variants.values()):
+            run = partial(run_variant, options={**options, "fdr": study.fdr, "seed": study.seed}, times=times)
+            row.append(dask.delayed(run, name="run")(cells, dask_key_name=(f"run-{job}", number, position)))
+        tasks.append(row)
+    return compute(dask.delayed(list)(tasks), "Evaluating")

@@ -1,0 +1,99 @@
+"""The methods to compare, each with its options, and one run of one of them."""
+
+import json
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import anndata as ad
+import numpy as np
+
+from sigemd_dask.api import plan
+from sigemd_dask.engine.workers import in_this_thread
+from sigemd_dask.errors import InputError
+from sigemd_dask.methods import make_method
+from sigemd_dask.methods.covariates import covariate_names
+
+SIDE, SIDES = "evaluated_side", ("reference", "group")
+COLUMN_OPTIONS = ("sample", "batch", "depth")
+
+# A label, and the arguments of `run` that it stands for.
+Variants = dict[str, dict[str, Any]]
+
+
+class Outcome(NamedTuple):
+    """What one method made of one data set. Arrays are in the order of its selected genes."""
+
+    score: np.ndarray  # -log10 p
+    rank: np.ndarray  # the row in the result's table
+    called: np.ndarray  # by the network's vote, if there is a network
+    tested: np.ndarray  # detected in a compared cell
+    cpu_seconds: float
+    seconds: float
+
+    def top(self, genes: int) -> np.ndarray:
+        """A mask of the best tested genes."""
+        mask = np.zeros(len(self.rank), bool)
+        mask[np.argsort(np.where(self.tested, self.rank, len(mask)))[:genes]] = True
+        return mask & self.tested
+
+
+def parse_variants(methods: str | Iterable[str] | Mapping[str, Mapping[str, Any]], sample: str | None) -> Variants:
+    """Check every method and option. With `sample`, a method named alone is also run by sample, if it can be."""
+    variants: Variants = {}
+    if isinstance(methods, Mapping):
+        variants = {str(label): {"method": "sigemd", **options} for label, options in methods.items()}
+    else:
+        for text in [methods] if isinstance(methods, str) else methods:
+            variants[text] = _parse(text)
+            if sample is not None and ":" not in text and "sample" in make_method(text, {}).honours:
+                variants[f"{text}:sample={sample}"] = {"method": text, "sample": sample}
+    if not variants:
+        raise InputError("methods is empty. Name at least one, such as 'sigemd'.")
+    for options in variants.values():
+        own = {name: value for name, value in options.items() if name not in ("method", "network", *COLUMN_OPTIONS)}
+        honours = make_method(options["method"], own).honours
+        if refused := [name for name in COLUMN_OPTIONS if name in options and name not in honours]:
+            raise InputError(f"The method {options['method']!r} cannot honour {refused[0]}. Leave that option out.")
+    return variants
+
+
+def _parse(text: str) -> dict[str, Any]:
+    method, _, settings = text.partition(":")
+    options: dict[str, Any] = {"method": method}
+    for setting in filter(None, settings.split(",")):
+        name, equals, value = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise InputError(f"Cannot read the method {text!r}. Write options as in 'sigemd:zeros=keep,impute=true'.")
+        name = name.replace("-", "_")
+        options[name] = value.split("+") if name == "covariates" else value
+        if name not in COLUMN_OPTIONS:
+            with suppress(ValueError):
+                options[name] = json.loads(value.lower())
+    return options
+
+
+def columns_needed(variants: Variants, names: Iterable[str] = (*COLUMN_OPTIONS, "covariates")) -> list[str]:
+    """The obs columns that these options of the variants name."""
+    named = (covariate_names(options.get(name) or ()) for options in variants.values() for name in names)
+    return list(dict.fromkeys(column for columns in named for column in columns))
+
+
+def run_variant(cells: ad.AnnData, options: Mapping[str, Any], times: int) -> Outcome | str:
+    """Compare the two sides on this thread alone, and time the last run. A refusal comes back as its message."""
+    selected = cells.var["selected"].to_numpy()
+    reading = {"scale": cells.uns["scale"], "genes": selected, "gene_symbols": "symbol"}
+    try:
+        for _ in range(times):
+            cpu_start, start = time.thread_time(), time.perf_counter()
+            with in_this_thread(), plan(cells, SIDE, reference=SIDES[0], **reading, **options) as planned:
+                table = planned.compute().table
+            spent = time.thread_time() - cpu_start, time.perf_counter() - start
+    except InputError as error:
+        return str(error)
+    rank = np.argsort(cells.var_names[selected].get_indexer(table["gene"])).astype(np.int32)
+    table = table.iloc[rank]
+    called = table["significant_network" if "significant_network" in table else "significant"]
+    tested = (table["pct_group"] > 0) | (table["pct_reference"] > 0)
+    return Outcome(table["neg_log10_p"].to_numpy(), rank, called.to_numpy(), tested.to_numpy(), *spent)
