@@ -11,6 +11,7 @@ from sigemd_dask.kernels.tally import Tally
 GROUP, REFERENCE = 0, 1
 ZERO_BIN = -1
 _FOUND, _LOST = 0, 1
+_RAW, _THINNED = 0, 1
 
 # A slot's part in one side of a stratum. "Rest" is the pooled slot, and the group's own slots with sign -1.
 TERM = np.dtype([("slot", np.int32), ("sign", np.int32), ("binning", np.int32)], align=True)
@@ -41,8 +42,8 @@ class Histograms(NamedTuple):
 def gather_histograms(tally: Tally, recipe: Recipe, seed: int) -> Histograms:
     starts = np.zeros(len(tally.starts) * (len(recipe.stratum_starts) - 1) + 1, np.int64)
     n_bins = int(recipe.bins[:, -1].max()) + 1
-    scratch = np.zeros((2, n_bins + 1)), np.zeros(recipe.bins.shape[1]), np.zeros((2, 2))
-    atoms = np.empty(4 * len(tally.starts) * len(recipe.strata) + n_bins + 1, ATOM)
+    scratch = np.zeros((2, n_bins + 1)), np.zeros((2, recipe.bins.shape[1])), np.zeros((2, 2))
+    atoms = np.empty(8 * len(tally.starts) * len(recipe.strata) + n_bins + 1, ATOM)
     survival, done = np.ones((len(starts) - 1, 2)), 0
     while True:
         done = _gather(tally.starts, tally.entries, *recipe, seed, done, starts, atoms, survival, *scratch)
@@ -83,30 +84,23 @@ def _gather(
             low, high = by_bin.shape[1], -1
             for side in range(2):
                 thinning = stratum.thinning if side == stratum.thinned_side else -1
-                for number in range(stratum.bounds[side], stratum.bounds[side + 1]):
+                bottom, top, last = bins.shape[1], 0, stratum.bounds[side + 1] - 1
+                for number in range(stratum.bounds[side], last + 1):
                     term = terms[number]
-                    first, stop = own[term.slot], own[term.slot + 1]
-                    if first == stop:
-                        continue
-                    high = max(high, bins[term.binning, entries[stop - 1].level])
-                    found = 0
+                    first, stop = np.uint64(own[term.slot]), np.uint64(own[term.slot + 1])
                     for entry in range(first, stop):
-                        found += entries[entry].cells
-                    detections[side, _FOUND] += term.sign * found
-                    if thinning < 0:
-                        low = min(low, bins[term.binning, entries[first].level])
-                        for entry in range(first, stop):
-                            by_bin[side, bins[term.binning, entries[entry].level]] += term.sign * entries[entry].cells
-                    else:
-                        low = min(low, bins[term.binning, 1])
-                        detections[side, _LOST] += _thin(
-                            entries[first:stop],
-                            term.sign,
-                            thinnings[thinning],
-                            bins[term.binning],
-                            by_level,
-                            by_bin[side],
-                        )
+                        by_level[_RAW, np.uint32(entries[entry].level)] += term.sign * entries[entry].cells
+                    if stop > first:
+                        bottom = min(bottom, entries[first].level)
+                        top = max(top, entries[stop - np.uint64(1)].level)
+                    # Terms of one depth are neighbours, and are thinned and binned together.
+                    if bottom <= top and (number == last or terms[number + 1].binning != term.binning):
+                        row = bins[term.binning]
+                        low, high = min(low, row[1] if thinning >= 0 else row[bottom]), max(high, row[top])
+                        found, lost = _bin_levels(by_level, bottom, top, thinnings, thinning, row, by_bin[side])
+                        detections[side, _FOUND] += found
+                        detections[side, _LOST] += lost
+                        bottom, top = bins.shape[1], 0
             if stratum.thinning >= 0 and high >= 0:
                 if carry < 0:
                     last = strata[stratum_starts[comparison + 1] - 1].bounds[2]
@@ -121,19 +115,34 @@ def _gather(
 
 
 @lean_kernel
-def _thin(
-    entries: np.ndarray, sign: int, chances: np.ndarray, bins: np.ndarray, by_level: np.ndarray, by_bin: np.ndarray
-) -> float:
-    """Add the cells that each bin would expect if every count were kept with one chance. Returns those left at 0."""
-    for entry in range(len(entries)):
-        level, cells = entries[entry].level, sign * entries[entry].cells
-        for lower in range(level + 1):
-            by_level[lower] += cells * np.float64(chances[level, lower])
-    lost, by_level[0] = by_level[0], 0
-    for level in range(1, entries[len(entries) - 1].level + 1):
-        by_bin[bins[level]] += by_level[level]
-        by_level[level] = 0
-    return lost
+def _bin_levels(
+    by_level: np.ndarray,
+    bottom: int,
+    top: int,
+    thinnings: np.ndarray,
+    thinning: int,
+    bins: np.ndarray,
+    by_bin: np.ndarray,
+) -> tuple[float, float]:
+    """Move the cells of these levels to their bins, or to where thinning expects them.
+
+    Returns their number, and how many thinning leaves with no count.
+    """
+    found, lost, cells = 0.0, 0.0, by_level[_RAW]
+    if thinning >= 0:
+        raw, cells = cells, by_level[_THINNED]
+        for level in range(bottom, top + 1):
+            count, raw[level] = raw[level], 0
+            if count:
+                chances = thinnings[thinning, level]
+                for lower in range(level + 1):
+                    cells[lower] += count * chances[lower]
+        bottom, lost, cells[0] = 1, cells[0], 0
+    for level in range(np.uint64(bottom), np.uint64(top + 1)):
+        by_bin[np.uint32(bins[level])] += cells[level]
+        found += cells[level]
+        cells[level] = 0
+    return found + lost, lost
 
 
 @lean_kernel

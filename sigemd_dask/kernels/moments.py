@@ -1,4 +1,4 @@
-"""Sums of a block's normalised values by class of cell."""
+"""Sums over a block's entries, from which depth and composition are measured."""
 
 import numpy as np
 
@@ -20,3 +20,20 @@ def class_moments(
                 moments[own, gene, 1] += y
                 moments[own, gene, 2] += y * y
     return moments
+
+
+@kernel
+def sum_dominant_genes(
+    indptr: np.ndarray, cells: np.ndarray, values: np.ndarray, limits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Flag the genes that exceed some cell's limit, and sum them in each cell."""
+    dominant, sums = np.zeros(len(indptr) - 1, np.bool_), np.zeros(len(limits))
+    for gene in range(len(dominant)):
+        for entry in range(indptr[gene], indptr[gene + 1]):
+            if values[entry] > limits[cells[entry]]:
+                dominant[gene] = True
+                break
+        if dominant[gene]:
+            for entry in range(indptr[gene], indptr[gene + 1]):
+                sums[cells[entry]] += values[entry]
+    return dominant, sums

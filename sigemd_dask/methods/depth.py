@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 
 from sigemd_dask.design import Design
 from sigemd_dask.io.dataset import GeneBlock, Survey
+from sigemd_dask.kernels.moments import sum_dominant_genes
 from sigemd_dask.kernels.survey import DOMINANT_MARGIN_COUNTS, DOMINANT_SHARE
 from sigemd_dask.methods.base import Job
 from sigemd_dask.methods.composition import measure_composition, yardstick_genes
@@ -100,12 +101,11 @@ def _cell_counts(design: Design, survey: Survey, scale: str) -> CellCounts:
 
 def _dominant_counts(block: GeneBlock, counts: CellCounts, n_genes: int) -> tuple[np.ndarray, np.ndarray]:
     """The genes that take a large share of some compared cell, and each cell's counts of them."""
-    values, sizes = counts.of(block), np.diff(block.indptr)
+    values = counts.of(block)
     # Among few genes a large share is ordinary.
     limits = np.where(counts.used, max(DOMINANT_SHARE, 10 / n_genes) * counts.totals + DOMINANT_MARGIN_COUNTS, np.inf)
-    dominant = np.logical_or.reduceat(values > limits[block.cells], block.indptr[:-1])
-    chosen = np.repeat(dominant, sizes)
-    return block.genes[dominant], np.bincount(block.cells[chosen], values[chosen], len(limits))
+    dominant, sums = sum_dominant_genes(block.indptr, block.cells, values, limits)
+    return block.genes[dominant], sums
 
 
 def _depth_of_counts(

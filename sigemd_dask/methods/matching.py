@@ -165,7 +165,7 @@ class _Grid:
         half = 2 * (stratum - stratum.min()) + (np.arange(len(terms)) >= len(own))
         cells = np.bincount(half, terms["sign"] * self._sizes[terms["slot"]], half.max() // 2 * 2 + 2).reshape(-1, 2)
         two_sided = (cells > 0).all(1)
-        order = np.argsort(half, kind="stable")
+        order = np.lexsort((terms["binning"], half))
         order = order[two_sided[half[order] // 2]]
         strata = np.zeros(np.count_nonzero(two_sided), STRATUM)
         strata["cells"] = cells[two_sided]

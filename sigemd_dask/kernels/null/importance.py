@@ -62,7 +62,7 @@ def weighted_log_p(
         target = max(min(target, reach - span / 2), 0.25 * target)
         if reach < SHORT_OF * threshold:
             continue
-        theta = solve_tilt(atoms, strata, sign * target, reach, variance)[0]
+        theta = solve_tilt(atoms, strata, sign * target, reach, variance, 0.0)[0]
         log_norm = log_partition(atoms, strata, theta) + _tabulate(
             atoms, strata, theta, chances[n_tilts], completions[n_tilts]
         )

@@ -154,7 +154,7 @@ def _tail_log_pvalues(
                 value = weighted if weighted > -math.inf else value
             elif hits > 2:
                 value = max(value, math.log((hits - 2) / draws))
-            if value == -math.inf or observed * observed > 9 * null.variance:
+            if value == -math.inf or (lumpy and value < -7):
                 value = max(value, _log_p_of_observed(atoms, strata))
         log_p[test] = min(value, 0.0)
 

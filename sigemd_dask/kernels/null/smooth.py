@@ -16,6 +16,8 @@ from sigemd_dask.kernels.null.tilt import extreme, saddlepoint
 
 SEGMENTS = 16
 POINTS = 64
+# This many deviations out, R hardly ever turns the sign of a D, and T is |L|.
+NO_EXCESS = 15
 
 
 def _normal_points() -> np.ndarray:
@@ -53,7 +55,9 @@ def moments(atoms: np.ndarray, strata: np.ndarray) -> Moments:
         third += weight * sum3 * (stratum.pooled - 2 * stratum.group) / max(stratum.pooled - 2, 1)
         fourth += weight * sum4
         per_cell += weight * sum2 / stratum.pooled
-    return Moments(variance, third / (variance * math.sqrt(variance)), variance * variance / fourth, variance / per_cell)
+    return Moments(
+        variance, third / (variance * math.sqrt(variance)), variance * variance / fourth, variance / per_cell
+    )
 
 
 @lean_kernel
@@ -87,11 +91,14 @@ def smooth_log_p(
     by_point: np.ndarray,
 ) -> float:
     """log P(T >= observed). `covariance` is SEGMENTS + 3 by SEGMENTS, and `by_point` SEGMENTS + 4 by POINTS."""
-    n_segments = _segment_covariance(atoms, strata, columns, covariance)
-    _upper_ends(covariance, n_segments, observed, by_point)
     ends, z = by_point[SEGMENTS], by_point[SEGMENTS + 1]
     span, deviation = lattice_span(atoms, strata), math.sqrt(null.variance)
     standard = observed / deviation
+    if standard > NO_EXCESS and null.effective_cells > standard:
+        for point in range(POINTS):
+            ends[point] = observed
+    else:
+        _upper_ends(covariance, _segment_covariance(atoms, strata, columns, covariance), observed, by_point)
     near = standard < 2 or standard**4 < 2 * null.effective_cells
 
     log_p, sign = -math.inf, 1 if null.skewness >= 0 else -1
@@ -106,7 +113,7 @@ def smooth_log_p(
         else:
             reach, log_extreme = extreme(atoms, strata, sign, False)
             target = min(observed, reach) - span / 2
-            at_target, slope = saddlepoint(atoms, strata, sign * target, reach, null.variance, span)
+            at_target, slope = saddlepoint(atoms, strata, sign * target, reach, null.variance, null.skewness, span)
             within_reach = reach * (1 + 1e-9)
             for point in range(POINTS):
                 beyond = ends[point] > within_reach

@@ -33,7 +33,7 @@ def extreme(atoms: np.ndarray, strata: np.ndarray, sign: int, with_probability: 
 
 @lean_kernel
 def solve_tilt(
-    atoms: np.ndarray, strata: np.ndarray, target: float, reach: float, variance: float
+    atoms: np.ndarray, strata: np.ndarray, target: float, reach: float, variance: float, skewness: float
 ) -> tuple[float, float, float]:
     """Find the theta at which L expects about `target`, leaving each stratum's offset and spread for it.
 
@@ -45,7 +45,11 @@ def solve_tilt(
         stratum.offset_step = stratum.tilted_mean = 0
     sign, size = math.copysign(1, target), abs(target)
     room = min(size, reach - size)
-    low, high, theta, previous = 0.0, math.inf, min(size / variance, 0.5), 0.0
+    # The first guess is exact for a Poisson count of equal jumps, whose mean rises as e^(jump theta).
+    jump = sign * skewness * math.sqrt(variance)
+    growth = max(jump * size / variance, -0.9)
+    theta = min(size / variance * (math.log1p(growth) / growth if growth else 1.0), 0.5)
+    low, high, previous = 0.0, math.inf, 0.0
     expected = slope = 0.0
     for _ in range(MOST_STEPS):
         expected = slope = 0.0
@@ -114,7 +118,7 @@ def log_partition(atoms: np.ndarray, strata: np.ndarray, theta: float) -> float:
 
 @lean_kernel
 def saddlepoint(
-    atoms: np.ndarray, strata: np.ndarray, target: float, reach: float, variance: float, span: int
+    atoms: np.ndarray, strata: np.ndarray, target: float, reach: float, variance: float, skewness: float, span: int
 ) -> tuple[float, float]:
     """Skovgaard's z, for which P(L beyond target) is the normal tail at z, and its slope in |target|.
 
@@ -122,7 +126,7 @@ def saddlepoint(
     u = (2 / span) sinh(span theta / 2) sqrt(V prod_s U_s / U_s at theta 0). Each U has 1 / (2 pi) added,
     which keeps 1 / sqrt(2 pi U) a probability in a stratum that the tilt has all but decided.
     """
-    theta, expected, slope = solve_tilt(atoms, strata, target, reach, variance)
+    theta, expected, slope = solve_tilt(atoms, strata, target, reach, variance, skewness)
     slope = max(slope, 1e-9)
     divergence = theta * target - log_partition(atoms, strata, theta) + (target - expected) ** 2 / (2 * slope)
     log_spreads = 0.0
