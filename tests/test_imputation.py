@@ -262,7 +262,7 @@ def test_size_chooses_the_kind_and_the_result_records_it(monkeypatch):
         ({"impute": {"n_genes": 9, "min_correlation": 0.2}}, "only one"),
         ({"impute": {"kind": "atlas", "n_genes": 9}}, "all predictor genes"),
         ({"impute": True, "zeros": "drop"}, "no zeros to impute"),
-        ({"impute": True, "sample": "donor"}, "between cells of different samples"),
+        ({"impute": True, "sample": "donor"}, "impute belongs to the test of cells"),
         ({"impute": True, "method": "wilcoxon"}, "no option 'impute'"),
     ],
 )

@@ -53,8 +53,6 @@ class SigEMD(DistributionTest):
     def graph(self, job: Job) -> Graph:
         if job.design.sample is None:
             return super().graph(job)
-        if self.impute:
-            raise InputError("Imputation shares values between cells of different samples. Leave out impute or sample.")
         from sigemd_dask.methods.samples.graph import sample_graph
 
         return sample_graph(self, job)
