@@ -1,6 +1,4 @@
-import sys
-
-from sigemd_dask.cli import main
+from sigemd_dask.cli import command
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command()

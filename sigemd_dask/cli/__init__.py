@@ -4,9 +4,12 @@ These modules import the rest of the package only inside `execute`, so that `--h
 """
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from sigemd_dask.errors import InputError
 from sigemd_dask.version import __version__
@@ -42,6 +45,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(error, file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as interrupt:
+        return 128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)
     return 0
+
+
+def command() -> NoReturn:
+    """`main` as a process, which cleans up when SLURM or Kubernetes ends it just as it does on Ctrl-C."""
+
+    def interrupt(number: int, frame: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    signal.signal(signal.SIGTERM, interrupt)
+    status = main()
+    if status > 128:
+        # An ordinary exit would wait for the tasks that dask's threads are still running.
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -182,6 +182,13 @@ def _kubernetes(workers: int | None, options: dict[str, Any]) -> AbstractContext
     timeout = parse_timedelta(dask.config.get(TIMEOUT_SETTING, None))
 
     class Cluster(operator.KubeCluster):  # type: ignore[name-defined]
+        def __init__(self, **settings: Any) -> None:
+            try:
+                super().__init__(**settings)
+            except KeyboardInterrupt:
+                self.close()
+                raise
+
         async def _start(self) -> None:
             # KubeCluster waits for ever for a scheduler's pod that stays pending.
             try:

@@ -28,6 +28,7 @@ class Progress:
     def __init__(self, description: str, total: int) -> None:
         self._description, self._total, self._done = description, total, 0
         self._start = self._last_line = time.monotonic()
+        self._logged: int | None = None
         self._bar = None
         if sys.stderr.isatty() or "ipykernel" in sys.modules:
             # The text bar redraws in a notebook too, and needs no widgets.
@@ -36,11 +37,16 @@ class Progress:
             layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
             self._bar = tqdm(desc=description, total=total, delay=QUIET_SECONDS, miniters=0, bar_format=layout)
 
+    @property
+    def is_due(self) -> bool:
+        """Whether an update would be seen."""
+        return self._bar is not None or time.monotonic() - self._last_line >= LOG_INTERVAL_SECONDS
+
     def advance(self, tasks: int = 1) -> None:
         self._done += tasks
         if self._bar is not None:
             self._bar.update(tasks)
-        elif time.monotonic() - self._last_line >= LOG_INTERVAL_SECONDS:
+        elif self.is_due:
             self._write_line()
 
     def leave(self, unfinished: int) -> None:
@@ -50,11 +56,11 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
-        elif self._last_line > self._start:
+        elif self._logged not in (None, self._done):
             self._write_line()
 
     def _write_line(self) -> None:
-        self._last_line = time.monotonic()
+        self._last_line, self._logged = time.monotonic(), self._done
         done = f"{self._done:,} of {self._total:,} tasks ({self._done / self._total:.0%})"
         print(f"{self._description}: {done} after {self._last_line - self._start:.0f} s", file=sys.stderr, flush=True)
 
@@ -130,9 +136,8 @@ def _run_on(
                 deliver(future.key, value)
                 pending.pop(future.key).release()
             if time.monotonic() - asked >= ASKING_SECONDS:
-                unfinished = client.run_on_scheduler(_count_unfinished, groups)
-                if vigil.enough(client) and unfinished is not None:
-                    progress.leave(unfinished)
+                if vigil.enough(client) and progress.is_due:
+                    progress.leave(client.run_on_scheduler(_count_unfinished, groups, len(graph)))
                 asked = time.monotonic()
     except KilledWorker as error:
         raise InputError(
@@ -154,7 +159,7 @@ def _take(ready: queue.SimpleQueue) -> list[Any]:
     return batch
 
 
-def _count_unfinished(names: list[str], dask_scheduler: Any) -> int | None:
-    """None until the scheduler has taken in the graph."""
+def _count_unfinished(names: list[str], total: int, dask_scheduler: Any) -> int:
+    """The total, until the scheduler has taken in the graph."""
     groups = [dask_scheduler.task_groups[name] for name in names if name in dask_scheduler.task_groups]
-    return sum(group.states[state] for group in groups for state in _UNFINISHED) if groups else None
+    return sum(group.states[state] for group in groups for state in _UNFINISHED) if groups else total
