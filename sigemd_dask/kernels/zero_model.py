@@ -48,7 +48,7 @@ def fit_models(models: LogisticModels, detections: np.ndarray, cauchy: bool = Tr
     """Fit every model to every gene, given X'z as models by genes by terms. The priors are Cauchy or normal."""
     shape, terms = detections.shape[:2], detections.shape[2]
     fits = LogisticFits(np.empty((*shape, terms)), np.empty((*shape, terms, terms)), np.empty(shape))
-    scratch = np.empty((3, models.weights.shape[1])), np.empty((2, terms))
+    scratch = np.empty((4, models.weights.shape[1])), np.empty((2, terms))
     _fit_all(*models, np.ascontiguousarray(detections, np.float64), cauchy, *fits, *scratch)
     return fits
 
@@ -103,7 +103,7 @@ def _fit(
     V = (X'WX + P' diag(1 / sd^2) P)^-1,  b = V X'(w eta + z - mu),  sd_j^2 = (b_j^2 + V_jj + scale_j^2) / 2.
     """
     terms, rows = len(design), len(weights)
-    eta, w, response = by_row[0], by_row[1], by_row[2]
+    eta, w, response, work = by_row[0], by_row[1], by_row[2], by_row[3]
     score, prior_variance = by_term[0], by_term[1]
     # The start mu = (z + 1/2) / 2 has w = 3/16 in every cell, and w eta + z - mu = start (2 z - 1).
     start = 3 / 16 * math.log(3) + 1 / 4
@@ -115,14 +115,11 @@ def _fit(
     deviance = math.inf
     for round_ in range(MOST_ROUNDS):
         for j in range(terms):
-            total = detections[j] * (2 * start if round_ == 0 else 1.0)
+            score[j] = detections[j] * (2 * start if round_ == 0 else 1.0) + _dot(design[j], response, rows)
             for row in range(rows):
-                total += design[j, row] * response[row]
-            score[j] = total
+                work[row] = design[j, row] * w[row]
             for k in range(j + 1):
-                total = means[j] * means[k] / prior_variance[0]
-                for row in range(rows):
-                    total += design[j, row] * design[k, row] * w[row]
+                total = means[j] * means[k] / prior_variance[0] + _dot(design[k], work, rows)
                 covariance[j, k] = covariance[k, j] = total
             if j:
                 covariance[j, j] += 1 / prior_variance[j]
@@ -146,12 +143,28 @@ def _fit(
             larger = 1 / (1 + odds)
             w[row] = weights[row] * odds * larger * larger
             response[row] = w[row] * eta[row] - weights[row] * (larger if eta[row] > 0 else odds * larger)
-            log_likelihood -= weights[row] * (max(eta[row], 0.0) + log1p(odds))
+            work[row] = max(eta[row], 0.0) + log1p(odds)
+        log_likelihood -= _dot(weights, work, rows)
 
         previous, deviance = deviance, -2 * log_likelihood
         if abs(deviance - previous) < TOLERANCE * (0.1 + abs(deviance)):
             break
     return deviance
+
+
+@lean_kernel
+def _dot(a: np.ndarray, b: np.ndarray, size: int) -> float:
+    """In four running sums, which do not wait for each other."""
+    s0 = s1 = s2 = s3 = 0.0
+    for quarter in range(size // 4):
+        at = 4 * quarter
+        s0 += a[at] * b[at]
+        s1 += a[at + 1] * b[at + 1]
+        s2 += a[at + 2] * b[at + 2]
+        s3 += a[at + 3] * b[at + 3]
+    for at in range(size // 4 * 4, size):
+        s0 += a[at] * b[at]
+    return (s0 + s1) + (s2 + s3)
 
 
 @lean_kernel

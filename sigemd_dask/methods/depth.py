@@ -135,7 +135,7 @@ def _given_depth(counts: CellCounts, survey: Survey, totals: np.ndarray, source:
 def _normalize(counts: CellCounts, survey: Survey, totals: np.ndarray) -> tuple[CountLevels, np.ndarray]:
     log_depth = _log_depth(totals, counts.used)
     largest = survey.largest if counts.units is None else survey.largest / counts.units
-    return CountLevels(counts.scale, counts.units, 2.0**-log_depth, float(largest.max())), log_depth
+    return CountLevels(counts.scale, counts.units, 2.0**-log_depth, float(largest[counts.used].max())), log_depth
 
 
 def _with_composition(depth: Depth, composition: np.ndarray) -> Depth:

@@ -238,8 +238,10 @@ def _log_mean_tail(z: np.ndarray, ends: np.ndarray) -> float:
     for point in range(POINTS):
         z[point] = 0.0 if ends[point] == -math.inf else z[point]
         least = min(least, max(z[point], 0.0))
-    total = 0.0
     for point in range(POINTS):
         tail = scaled_normal_tail(abs(z[point])) * exp((least * least - z[point] * z[point]) / 2)
-        total += tail if z[point] >= 0 else 1 - tail
+        z[point] = tail if z[point] >= 0 else 1 - tail
+    total = 0.0
+    for point in range(POINTS):
+        total += z[point]
     return math.log(total / POINTS) - least * least / 2 if least < 1e99 else -math.inf
