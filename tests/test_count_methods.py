@@ -129,8 +129,11 @@ def test_limma_blocks_on_batches():
 
 def test_batches_that_limma_cannot_use_are_refused():
     data = simulate()
-    with pytest.raises(sd.InputError, match=r"confounded with the batches 'm0'"):
-        run(data, method="limma", batch="mouse")
+    # The only batch that holds both groups has too few cells of one.
+    data.obs["run"] = np.where((data.obs["kind"] == "a") | (data.obs["mouse"] == "m5"), "first", "second")
+    short = (data.obs["mouse"] == "m5") & (data.obs["tissue"] == "gut")
+    with pytest.raises(sd.InputError, match="confounded with the batches 'first', 'second'"):
+        run(data[~short].copy(), method="limma", batch="run", sample="mouse", reference="a", groups=["b"])
     with pytest.raises(sd.InputError, match=r"'m0'.* lie in several batches"):
         run(data, method="limma", batch="tissue", sample="mouse")
 
@@ -154,6 +157,23 @@ def test_the_blocked_fit_equals_weighted_least_squares():
     expected = sm.WLS(y[0], np.column_stack([x, np.repeat(np.eye(5), sizes, 0)]), weights[0]).fit()
     assert (effect[0], 1 / precision[0]) == pytest.approx((expected.params[0], expected.normalized_cov_params[0, 0]))
     np.testing.assert_allclose(residuals[0], expected.resid, atol=1e-12)
+
+
+def test_limma_warns_of_sparse_cells_but_not_of_their_sums():
+    data = simulate(level=0.3)
+    assert "Most counts are zero" in " ".join(run(data, method="limma", groups=["b"]).notes)
+    assert "Most counts are zero" not in " ".join(run(data, method="limma", groups=["b"], sample="mouse").notes)
+
+
+def test_sums_outgrow_the_type_of_the_counts():
+    data = simulate(level=20)
+    data.X.data = data.X.data.clip(max=255)
+    narrow = annotated(data.X.toarray().astype(np.uint8), **data.obs)
+    rows = rows_of(run(narrow, method="deseq", sample="mouse"), narrow, "b")
+    sums = data.to_df().groupby([data.obs["kind"] == "b", data.obs["mouse"]]).sum()
+    logs = np.log(sums.loc[:, (sums > 0).all()])
+    factors = np.exp((logs - logs.mean()).median(axis=1))
+    np.testing.assert_allclose(rows["mean_group"], sums.div(factors, axis=0).loc[True].mean(), rtol=1e-5)
 
 
 def test_limma_recovers_a_prior():

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import sigemd_dask as sd
-from tests.method_data import PLANTED, annotated, rows_of, run, simulate
+from tests.method_data import PLANTED, annotated, normalized, rows_of, run, simulate
 
 OPTIONS = {"wilcoxon": {}, "d3e": {}, "mast": {}, "limma": {}, "deseq": {}, "rots": {"bootstraps": 16}}
 OPTIONS["scde"] = {"bootstraps": 10}
@@ -42,6 +42,15 @@ def test_planted_genes_lead_and_an_absent_gene_has_p_of_one(method):
     assert np.isfinite(table.select_dtypes("number")).all(axis=None)
     assert (table["pvalue"] > 0).all()
     assert (table.loc[table["gene"] == DATA.var_names[-1], ["pvalue", "padj"]] == 1).all(axis=None)
+
+
+@each_method
+def test_the_common_columns_describe_the_normalised_cells(method):
+    values, in_b = normalized(DATA), (DATA.obs["kind"] == "b").to_numpy()
+    rows = plain_table(method).query("group == 'b'").set_index("gene").loc[PLANTED]
+    group, rest = values[in_b, : len(PLANTED)], values[~in_b, : len(PLANTED)]
+    np.testing.assert_allclose(rows[["pct_group", "pct_reference"]].T, [(group > 0).mean(0), (rest > 0).mean(0)])
+    np.testing.assert_allclose(rows["log2fc"], np.log2(group.mean(0) / rest.mean(0)), atol=0.1)
 
 
 @each_method

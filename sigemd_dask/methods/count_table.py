@@ -16,10 +16,11 @@ from dask.delayed import Delayed
 from sigemd_dask.design import Design, refuse_if_nothing_is_left
 from sigemd_dask.errors import InputError
 from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.pseudobulk import sum_pieces
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method
-from sigemd_dask.methods.normalization import Normalizer, map_every_gene
+from sigemd_dask.methods.normalization import map_every_gene
 from sigemd_dask.methods.replicates import Replicates, Replication, compared_cells, make_replication, too_few_samples
-from sigemd_dask.methods.summary import summarize_block
+from sigemd_dask.methods.summary import summarize
 
 # The tasks of one pass, over all comparisons, unless these are more.
 TASKS_IN_PASS = 32
@@ -105,10 +106,9 @@ class CountMethod(Method):
             (row for row in design.rows if row.comparison not in skipped),
             ((row, skipped[row.comparison]) for row in design.rows),
         )
-        shared, normalizer = engine.share("replication", replication), engine.share("normalizer", Normalizer.of(job))
-        read = map_every_gene(
-            job, "counts", _read_block, job.shared_design, engine.share("pieces", replication.piece), normalizer
-        )
+        shared = engine.share("replication", replication)
+        factors = engine.share("factors", 1 / job.dataset.survey.total.clip(1))
+        read = map_every_gene(job, "counts", _read_block, job.shared_design, shared, factors)
         pieces = [engine.call("summed", itemgetter(0), block, part=part) for part, block in enumerate(read)]
         gathered = engine.call("gather", _gather, pieces)
 
@@ -152,14 +152,18 @@ class CountMethod(Method):
 
 
 def _read_block(
-    block: GeneBlock, design: Design, piece: np.ndarray, normalizer: Normalizer
+    block: GeneBlock, design: Design, replication: Replication, factors: np.ndarray
 ) -> tuple[sp.csr_array, Columns]:
     """The block's counts as pieces by genes, and its summary."""
-    cells = np.flatnonzero(piece >= 0).astype(np.int32)
-    ones = np.ones(len(cells), np.uint8 if design.sample is None else np.float64)
-    summing = sp.csc_array((ones, (piece[cells], cells)), (piece.max() + 1, len(piece)))
-    counts = sp.csc_matrix((block.values, block.cells, block.indptr), (len(piece), len(block.genes)))
-    return (summing @ counts).tocsr(), summarize_block(block, normalizer.linear(block), design)
+    genes, counts = len(block.genes), block.values.astype(np.float64)
+    pieces, starts = np.empty(len(counts), np.int32), np.empty(genes + 1, np.int32)
+    slots = np.full(replication.n_pieces, -1)
+    sums, detected = np.zeros((genes, design.n_populations)), np.zeros((genes, design.n_populations), np.int64)
+    by_cell = factors, replication.piece, design.population
+    sum_pieces(block.indptr, block.cells, counts, *by_cell, slots, (pieces, starts), sums, detected)
+    counts = counts[: starts[-1]].astype(np.min_scalar_type(int(counts.max(initial=0))))
+    summed = sp.csc_array((counts, pieces[: starts[-1]], starts), (len(slots), genes))
+    return summed.tocsr(), summarize(sums.T, detected.T, design)
 
 
 def _gather(blocks: list[sp.csr_array]) -> sp.csr_array:
@@ -168,17 +172,14 @@ def _gather(blocks: list[sp.csr_array]) -> sp.csr_array:
 
 def _count_table(gathered: sp.csr_array, replication: Replication, number: int) -> CountTable:
     replicates = replication.replicates[number]
-    shape = len(replicates.in_group), gathered.shape[0]
-    positions = replicates.owner.astype(np.int32), replicates.pieces.astype(np.int32)
-    summing = sp.csr_array((np.ones(len(replicates.owner), np.uint8), positions), shape)
-    counts = (summing @ gathered).T.tocsr()
+    positions = replicates.owner.astype(np.int32), np.arange(len(replicates.owner), dtype=np.int32)
+    summing = sp.csr_array((np.ones(len(replicates.owner)), positions))
+    counts = (summing @ gathered[replicates.pieces]).T.tocsr()
     genes = np.flatnonzero(np.diff(counts.indptr))
     # Genes are ordered by their counts, so that no tie and no rounding depends on the order of the input.
-    fingerprint = counts @ np.random.default_rng(0).random(shape[0])
+    fingerprint = counts @ np.random.default_rng(0).random(counts.shape[1])
     genes = genes[np.argsort(fingerprint[genes])]
-    counts = counts[genes]
-    counts.data = counts.data.astype(np.float64, copy=False)
-    return CountTable(counts, genes, replicates)
+    return CountTable(counts[genes], genes, replicates)
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -25,6 +25,10 @@ from sigemd_dask.methods.tmm import effective_library_sizes
 VALUES_AT_ONCE = 2**16
 VALUES_IN_TASK = 2**20
 FEWEST_GENES_FOR_TREND = 10
+SPARSE_NOTE = (
+    "Most counts are zero, and limma reads a zero in a shallower cell as higher expression, so it can call many genes "
+    "falsely. Prefer sample=, or another method."
+)
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,8 @@ def _moderate(table: CountTable, parts: list[list[np.ndarray]], model: Model) ->
     significance = student_neg_log10_p(t, min(model.df + prior_df, model.df * len(t)))
     columns = {"model_log2fc": effect, "mean_log2cpm": means, "t": t, "neg_log10_p": significance}
     facts = {"prior_variance": prior_variance, "prior_df": min(prior_df, model.df * len(t))}
-    return Outcome(columns, facts, undetected={"mean_log2cpm": -1 - model.log_millions.mean()})
+    sparse = table.counts.nnz < math.prod(table.counts.shape) / 2 and table.replicates.cells.max() == 1
+    return Outcome(columns, facts, (SPARSE_NOTE,) * bool(sparse), {"mean_log2cpm": -1 - model.log_millions.mean()})
 
 
 def fit_scaled_f(variances: np.ndarray, df: int) -> tuple[float, float]:

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.design import Design
+from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE, Design
 from sigemd_dask.errors import InputError, examples
 
-FEWEST_CELLS_IN_SAMPLE = 10
 FEWEST_SAMPLES = 2
 
 
