@@ -160,4 +160,4 @@ def _statistics(row: pd.Series) -> str:
     effect = f"EMD {row['emd']:.2f}, shift {row['shift']:.2f}" if "emd" in row else f"log$_2$FC {row['log2fc']:.2f}"
     padj = "< 1e-300" if 0 < row["padj"] < 1e-300 else f"{row['padj']:.2g}"
     zeros = f", zeros {row['zeros']}" if "zeros" in row else ""
-    return f"As tested: {effect}\nadjusted p {padj}{zeros}"
+    return f"In the table: {effect}\nadjusted p {padj}{zeros}"

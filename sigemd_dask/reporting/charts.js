@@ -1,6 +1,6 @@
 // The charts, drawn on canvases so that twenty thousand dots cost nothing.
 
-const WIDTH = 440, MARGIN = { left: 54, right: 12, top: 16, bottom: 40 };
+const WIDTH = 440, MARGIN = { left: 62, right: 12, top: 16, bottom: 40 };
 const EXPRESSION = "log₂(1 + normalised expression)";
 const SIDE_COLORS = [colors.group, colors.reference], SIDE_DASHES = [[], [5, 3]];
 
@@ -170,5 +170,5 @@ function shapeChart(rows, open) {
     { label: "EMD (square-root axis)", low: 0, high, of: emd, warp, ticks: [0, ...places] },
     [[colors.other, "not called"], [colors.moved, "mostly moved"], [colors.group, "mostly reshaped"]],
     (row) => columns.significant.values[row] * (Math.abs(shift(row)) < emd(row) / 2 ? 2 : 1),
-    "A gene that only moves lies on the V. One that changes shape lies inside it.", open);
+    "Genes that only move lie on the V; changes of shape lie inside.", open);
 }

@@ -28,6 +28,7 @@ const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.1 ? 1
 function probability(log) {
   if (log === Infinity) return "0";
   if (log < 3) return (10 ** -log).toPrecision(2);
+  if (log > 1e4) return `1e-${Math.round(log)}`; // four bytes leave no digits for more
   const [digits, carry] = (10 ** (Math.ceil(log) - log)).toExponential(1).split("e");
   return `${digits}e${Number(carry) - Math.ceil(log)}`;
 }

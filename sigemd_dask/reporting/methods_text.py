@@ -51,7 +51,7 @@ def _design(result: Result) -> Iterator[str]:
         f"{options['seed']}) for {result.summary['genes'].iloc[0]:,} genes, read as {SCALES[result.scale]}{layer}."
     )
     if (cells := options.get("cells")) is not None:
-        yield f"Only the cells with {cells} were used." if isinstance(cells, str) else "A subset of cells was used."
+        yield f"Only the cells with {cells} were used." if isinstance(cells, str) else f"{cells:,} cells were selected."
     groups = comparisons["group"].unique()
     subject = repr(groups[0]) if len(groups) == 1 else f"each of {len(groups):,} groups"
     reference = "all other cells" if options["reference"] == REST else repr(options["reference"])

@@ -141,7 +141,7 @@ byId("headline").textContent = content.headline;
 byId("methods").textContent = content.methods;
 byId("remarks").append(...content.remarks.map((remark) => element("li", {}, remark)));
 byId("settings").tBodies[0].append(...Object.entries(content.settings).map(([name, value]) =>
-  element("tr", {}, element("th", {}, name), element("td", { title: JSON.stringify(value) }, JSON.stringify(value)))));
+  element("tr", {}, element("th", {}, name), element("td", {}, JSON.stringify(value)))));
 
 byId("comparison").onchange = (event) => chooseComparison(Number(event.target.value));
 byId("search").oninput = byId("called-only").onchange = selectRows;
