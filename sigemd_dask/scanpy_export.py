@@ -68,6 +68,6 @@ def _uses_raw(adata: Any, genes: pd.Index, layer: str | None) -> bool:
 def _obstacle_to_fractions(genes: pd.Index, groups: list[str]) -> str | None:
     if genes.has_duplicates:
         return "scanpy looks them up by gene and some names repeat (see adata.var_names_make_unique)"
-    if unwritable := [group for group in groups if "/" in group or "\\" in group or group in ("_index", ".", "..")]:
+    if unwritable := [group for group in groups if "/" in group or group in ("_index", ".", "..")]:
         return f"anndata cannot write a column named {examples(unwritable, 3)}"
     return None

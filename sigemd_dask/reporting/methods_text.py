@@ -70,8 +70,8 @@ def _design(result: Result) -> Iterator[str]:
     sizes = ""
     if "samples_group" in comparisons:
         sizes = f", {_span(comparisons['samples_group'])} against {_span(comparisons['samples_reference'])}"
-    if "samples_paired" in comparisons and comparisons["samples_paired"].any():
-        sizes += f", of which {_span(comparisons['samples_paired'])} had cells on both sides and were paired"
+    if "pairs" in comparisons and comparisons["pairs"].any():
+        sizes += f", of which {_span(comparisons['pairs'])} had cells on both sides and were paired"
     yield f"The replicates were the samples in {options['sample']!r}{sizes}."
 
 
