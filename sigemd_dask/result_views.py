@@ -98,8 +98,10 @@ def remarks(result: "Result", most_skipped: int = SHOWN_SKIPPED) -> list[str]:
 
 
 def side_size(comparison: Mapping[Any, Any], side: str) -> str:
-    samples = comparison.get(f"samples_{side}")
-    return f"{comparison[f'cells_{side}']:,} cells" + ("" if samples is None else f", {int(samples):,} samples")
+    cells, samples = comparison[f"cells_{side}"], comparison.get(f"samples_{side}")
+    if samples is None:
+        return f"{cells:,} cells"
+    return f"{comparison.get(f'matched_{side}', cells):,} cells in {samples:,} samples"
 
 
 def as_text(result: "Result") -> str:

@@ -44,9 +44,13 @@ def test_the_area_between_the_curves_is_the_emd(options):
         assert heights == pytest.approx([100 - 100 * row["pct_group"], 100 - 100 * row["pct_reference"]])
 
 
-def test_each_sample_has_a_curve():
-    curves = sd.plots.gene(run(study(), method="limma", sample="donor"), "g0")[2]
-    assert [len(lines.get_segments()) for lines in curves.findobj(LineCollection)] == [4, 4]
+@pytest.mark.parametrize("method", ["sigemd", "limma"])
+def test_each_tested_sample_has_a_curve(method):
+    few_of_one = (np.arange(288) >= 80) | (np.arange(288) % 4 > 0)
+    result = run(study(), method=method, sample="donor", cells=few_of_one)
+    curves = sd.plots.gene(result, "g0")[2]
+    assert [len(lines.get_segments()) for lines in curves.findobj(LineCollection)] == [3, 4]
+    assert "a (72 cells in 3 samples)" in repr(result)
 
 
 def test_a_gene_is_shown_where_it_stands_out_and_found_by_symbol():
@@ -100,14 +104,17 @@ def test_the_heat_maps_hold_fold_changes_or_the_gaps_that_make_the_emd(result):
     assert ax.images[0].get_array()[1].tolist() == [rows_of(result, group).loc["g1", "log2fc"] for group in "abc"]
     unmatched, genes = run(study(), match_depth=False), ["g4", "g0", "g1"]
     gaps = np.asarray(sd.plots.heatmap(unmatched, "a", genes=genes).images[0].get_array()) * 0.2 / 100
-    np.testing.assert_allclose(np.c_[np.abs(gaps).sum(1), gaps.sum(1)], rows_of(unmatched, "a").loc[genes, ["emd", "shift"]])
+    np.testing.assert_allclose(
+        np.c_[np.abs(gaps).sum(1), gaps.sum(1)], rows_of(unmatched, "a").loc[genes, ["emd", "shift"]]
+    )
 
 
-def test_the_neighbours_are_those_that_voted_and_are_saved(result, tmp_path):
-    result.with_network(chain_network()).save(tmp_path / "x.sigemd")
+@pytest.mark.parametrize("symbols", [None, "symbol"])
+def test_the_neighbours_are_those_that_voted_and_are_saved(symbols, tmp_path):
+    run(study(), gene_symbols=symbols).with_network(chain_network()).save(tmp_path / "x.sigemd")
     loaded = sd.load(tmp_path / "x.sigemd")
     ax, row = sd.plots.neighbors(loaded, "g3", "a"), rows_of(loaded, "a").loc["g3"]
-    assert {text.get_text() for text in ax.texts} == {"g3", "g0", "g2", "g4"}
+    assert {text.get_text().lower() for text in ax.texts} == {"g3", "g0", "g2", "g4"}
     assert f"{row['neighbors_de']} of {row['neighbors']} neighbours called" in ax.get_title()
     assert "0 of 0 neighbours" in sd.plots.neighbors(loaded, "g40", "a").get_title()
 

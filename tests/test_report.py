@@ -61,14 +61,25 @@ def test_the_methods_paragraph_knows_every_method():
         ),
         (
             {"reference": "b", "exclude": ["c"], "within": "tissue", "cells": "donor != 'd0'", "seed": 7},
-            ["'a' (36 cells) was compared with 'b'", "level of 'tissue'", "'c' were excluded", "donor != 'd0'", "seed 7"],
+            [
+                "'a' (36 cells) was compared with 'b'",
+                "level of 'tissue'",
+                "'c' were excluded",
+                "donor != 'd0'",
+                "seed 7",
+            ],
             ["other cells"],
         ),
         ({"method": "sigemd-2018"}, ["as published", "per million", "100 permutations"], ["like depth", "min(p"]),
         ({"sample": "donor"}, ["4 against 4", "were paired", "between samples"], ["independent", "Wald", "permut"]),
-        ({"method": "limma", "sample": "donor"}, ["summed over each sample", "voom"], ["Earth", "independent"]),
+        (
+            {"method": "limma", "sample": "donor"},
+            ["summed over each sample", "voom", "were paired"],
+            ["Earth", "independent"],
+        ),
         ({"method": "d3e", "test": "ks"}, ["Kolmogorov-Smirnov", "median total"], ["Cramér", "Earth"]),
         ({"method": "mast", "covariates": ["tissue"]}, ["hurdle", "also held 'tissue'"], ["Earth"]),
+        ({"impute": True}, ["imputed by lasso regression on similar cells (exact fits)"], ["zeros were kept"]),
         ({"network": chain_network()}, ["38 edges among 21 of the genes"], []),
     ],
 )

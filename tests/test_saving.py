@@ -90,7 +90,12 @@ def test_thousands_of_groups(tmp_path):
 
 def test_version_1_keeps_opening():
     loaded = sd.load(VERSION_1)
-    assert (loaded.version, loaded.scale, loaded.options["within"], len(loaded.table)) == ("0.1.0", "counts", "tissue", 360)
+    assert (loaded.version, loaded.scale, loaded.options["within"], len(loaded.table)) == (
+        "0.1.0",
+        "counts",
+        "tissue",
+        360,
+    )
     assert tuple(loaded.table["group"].unique()) == AWKWARD_LABELS
     assert MARKUP_GENE in loaded.table["gene"].array
     assert loaded.summary["top_genes"][0][0] == "g0"

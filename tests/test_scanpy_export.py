@@ -56,11 +56,15 @@ def test_the_layout_and_the_fractions_are_scanpys_own(exported):
         pd.testing.assert_frame_equal(ours[key], theirs[key], check_index_type=False)
 
 
-@pytest.mark.parametrize("kind", ["", "_dotplot", "_matrixplot", "_heatmap", "_stacked_violin", "_tracksplot", "_violin"])
+@pytest.mark.parametrize(
+    "kind", ["", "_dotplot", "_matrixplot", "_heatmap", "_stacked_violin", "_tracksplot", "_violin"]
+)
 def test_scanpys_plots_show_a_marker(exported, kind):
     options = {} if kind in ("", "_violin") else {"dendrogram": False}
     getattr(sc.pl, KEY + kind)(exported[0].copy(), n_genes=1, show=False, **options)
-    assert "g2" in {text.get_text() for figure in map(plt.figure, plt.get_fignums()) for text in figure.findobj(plt.Text)}
+    assert "g2" in {
+        text.get_text() for figure in map(plt.figure, plt.get_fignums()) for text in figure.findobj(plt.Text)
+    }
 
 
 @pytest.mark.parametrize("options", [{}, {"reference": "c"}, {"groups": ["a"]}, {"method": "wilcoxon"}])
@@ -100,7 +104,11 @@ def test_scanpy_is_sent_to_the_matrix_that_was_tested():
         params = result.to_anndata(target).uns[KEY]["params"]
         return params["use_raw"], params["layer"]
 
-    assert [where(result, adata) for result in (of_x, of_layer, of_raw)] == [(False, None), (False, "counts"), (True, None)]
+    assert [where(result, adata) for result in (of_x, of_layer, of_raw)] == [
+        (False, None),
+        (False, "counts"),
+        (True, None),
+    ]
     assert where(of_x, adata[:, :10].copy()) == (True, None)
 
 
@@ -123,7 +131,7 @@ def test_another_anndata_is_refused(exported):
 def test_the_dot_plot_of_pbmc3k_shows_the_known_markers(shared):
     adata = logged(ad.read_h5ad(shared / "data/expression/pbmc3k.h5ad"))
     run(adata, "cell_type").to_anndata(adata)
-    plot = sc.pl.rank_genes_groups_dotplot(adata, n_genes=5, return_fig=True)
+    plot = sc.pl.rank_genes_groups_dotplot(adata, n_genes=5, dendrogram=False, return_fig=True)
     spans = zip(plot.var_groups.labels, plot.var_groups.positions, strict=True)
     shown = {label: set(plot.var_names[first : last + 1]) for label, (first, last) in spans}
     known = {

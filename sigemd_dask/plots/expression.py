@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sigemd_dask.design import label_text
+from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE, label_text
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.plots import style
 from sigemd_dask.plots.choosing import gene_row
@@ -25,7 +25,8 @@ def gene(
 ) -> "tuple[Axes, Axes, Axes]":
     """A gene in one comparison: its zeros, its other values, and the cumulative curves whose gap is the EMD.
 
-    With samples, each has a dot and a thin curve. Without `group`, the comparison in which the gene stands out most.
+    Each sample that was tested has a dot and a thin curve. Without `group`, the comparison in which the gene stands
+    out most is drawn.
     """
     comparison, row = gene_row(result, gene, group, within)
     histograms = result.histograms(gene)
@@ -55,7 +56,8 @@ def gene(
         values_ax.stairs(*merged, label=label, **line)
         curves_ax.stairs(100 * curves[-1], edges, baseline=None, zorder=3, **line)
         if "sample" in rows:
-            _draw_samples(zeros_ax, curves_ax, shares_by(rows, "sample", edges), edges, side, color)
+            tested = rows[rows.groupby("sample")["cells"].transform("sum") >= FEWEST_CELLS_IN_SAMPLE]
+            _draw_samples(zeros_ax, curves_ax, shares_by(tested, "sample", edges), edges, side, color)
 
     area = np.abs(curves[0] - curves[1]) @ np.diff(edges)
     gap: dict[str, Any] = {

@@ -27,11 +27,11 @@ def neighbors(
     if (edges := result.edges) is None:
         raise InputError("This result has no network. Run with network=, or call result.with_network first.")
     comparison, centre = gene_row(result, gene, group, within)
-    name = centre.get("symbol", centre["gene"])
-    linked = [*edges.loc[edges["gene"] == name, "neighbor"], *edges.loc[edges["neighbor"] == name, "gene"]]
+    own, name = centre["gene"], centre.get("symbol", centre["gene"])
+    linked = [*edges.loc[edges["gene"] == own, "neighbor"], *edges.loc[edges["neighbor"] == own, "gene"]]
     rows = detected(comparison.rows(result.table))
-    rows = rows.set_axis(gene_names(rows).array)
-    voters = rows[rows.index.isin(linked) & ~rows.index.duplicated()]
+    rows = rows[rows["gene"].isin(linked)].drop_duplicates("gene").set_index("gene", drop=False)
+    voters = rows[~gene_names(rows).duplicated()]  # genes of one symbol are one neighbour
     shown = voters.nlargest(most, "neg_log10_p")
     states = np.sign(shown["log2fc"] + 1e-12) * shown["significant"]
     shown = shown.iloc[np.argsort(-states.to_numpy(), kind="stable")]
@@ -41,7 +41,7 @@ def neighbors(
     places = np.column_stack([np.cos(angles), np.sin(angles)])
     ends = np.column_stack([shown.index.get_indexer(edges[column]) for column in ("gene", "neighbor")])
     ax.plot(*places[ends[(ends >= 0).all(1)]].T, color="#E2E2E2", linewidth=0.5, zorder=0)
-    for label, place, angle in zip(shown.index, places, np.degrees(angles), strict=True):
+    for label, place, angle in zip(gene_names(shown), places, np.degrees(angles), strict=True):
         ax.plot(*np.column_stack([(0, 0), place]), color="#999999", linewidth=0.7, zorder=1)
         left = place[0] < 0
         turn = {"rotation": angle + 180 * left, "rotation_mode": "anchor", "ha": "right" if left else "left"}

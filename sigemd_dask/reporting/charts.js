@@ -105,7 +105,8 @@ function geneCharts(sides, comparison) {
   below.draw([...first, ...[...second].reverse()], { fill: colors.other, alpha: 0.5 });
   sides.forEach(({ samples }, side) => {
     const alpha = Math.min(0.6, Math.max(0.05, 6 / samples.size));
-    for (const cells of samples.values()) below.draw(steps(cumulative(cells), size, 100), { stroke: SIDE_COLORS[side], alpha });
+    for (const cells of samples.values())
+      if (sum(cells) >= histograms.fewestInSample) below.draw(steps(cumulative(cells), size, 100), { stroke: SIDE_COLORS[side], alpha });
   });
   [first, second].forEach((curve, side) => below.draw(curve, look(side)));
   return [legend, values.figure, below.figure];

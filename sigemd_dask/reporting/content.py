@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE
 from sigemd_dask.plots import style
 from sigemd_dask.reporting.methods_text import methods_text
 from sigemd_dask.result import Result
@@ -101,6 +102,7 @@ def _histograms(result: Result, names: pd.Series, most: int | None) -> dict[str,
     counts = distributions.counts(numbers[numbers >= 0].tolist())
     return {
         "binSize": distributions.bin_size,
+        "fewestInSample": FEWEST_CELLS_IN_SAMPLE,
         "classes": distributions.cells.classes.to_dict("list"),
         "kept": _packed(numbers >= 0, "u4"),
         "starts": _packed(np.searchsorted(counts["gene"], numbers), "u4"),

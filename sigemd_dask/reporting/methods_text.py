@@ -1,11 +1,12 @@
 """A paragraph for a paper, built only from what a result records."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
-from sigemd_dask.design import REST
+from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE, REST
 from sigemd_dask.errors import examples
 from sigemd_dask.methods.zero_model import LEVEL
 from sigemd_dask.result import Result
@@ -63,16 +64,17 @@ def _design(result: Result) -> Iterator[str]:
     if options["exclude"]:
         yield f"Cells labelled {examples(options['exclude'])} were excluded."
     if len(result.skipped):
-        yield f"{_count(len(result.skipped), 'further comparison')} could not be tested."
+        yield f"Another {_count(len(result.skipped), 'comparison')} could not be tested."
     if options["sample"] is None:
         yield "Cells were treated as independent replicates."
         return
     sizes = ""
     if "samples_group" in comparisons:
         sizes = f", {_span(comparisons['samples_group'])} against {_span(comparisons['samples_reference'])}"
-    if "pairs" in comparisons and comparisons["pairs"].any():
-        sizes += f", of which {_span(comparisons['pairs'])} had cells on both sides and were paired"
-    yield f"The replicates were the samples in {options['sample']!r}{sizes}."
+    if (pairs := comparisons.filter(like="pair").sum(axis=1)).any():
+        sizes += f", of which {_span(pairs)} had cells on both sides and were paired"
+    enough = f"with at least {FEWEST_CELLS_IN_SAMPLE} cells"
+    yield f"The replicates were the samples in {options['sample']!r} {enough}{sizes}."
 
 
 def _default(result: Result) -> Iterator[str]:
@@ -128,7 +130,12 @@ def _depth(result: Result) -> Iterator[str]:
     kept = result.comparisons.filter(like="thinned_to").min(axis=1)
     if (thinned := kept[kept < 1]).size:
         where = "" if len(thinned) == len(kept) else f" in {len(thinned):,} of {len(kept):,} comparisons"
-        yield f"The deeper side's counts were binomially thinned{where}, to {_span((100 * thinned).round())}%."
+        deeper = "deeper side's" if options["sample"] is None else "deeper samples'"
+        composition = " and composition" * (details["depth"] == "total")
+        yield (
+            f"To even out depth{composition}, the {deeper} counts were binomially thinned{where}, leaving "
+            f"{_span((100 * thinned).round())}% of a side's counts."
+        )
 
 
 def _published(result: Result) -> Iterator[str]:
@@ -182,10 +189,14 @@ def _calls(result: Result) -> Iterator[str]:
         f"{' a comparison' * several})."
     )
     if "network_edges" in details:
+        name, score = PurePath(options["network"]["path"]).name, details["network_min_score"]
+        source = (
+            "" if name == "a DataFrame" else f" from {name}" + ("" if score is None else f" (scores from {score:g})")
+        )
         yield (
-            "Separately, each gene was given the call of the majority of its tested neighbours in an interaction "
-            f"network of {details['network_edges']:,} edges among {details['network_genes']:,} of the genes; that vote "
-            "does not control the false discovery rate."
+            "Separately, each gene was given the call of the majority of its tested neighbours in a network"
+            f"{source} of {details['network_edges']:,} edges among {details['network_genes']:,} of the genes; that "
+            "vote does not control the false discovery rate."
         )
 
 

@@ -104,7 +104,7 @@ function showDiagnostics(number) {
   const facts = [`${whole(comparison.tested)} genes were detected in a compared cell, and ${whole(comparison.called)} were called.`];
   for (const side of ["group", "reference"]) {
     const used = comparison[`matched_${side}`], cells = comparison[`cells_${side}`], kept = comparison[`thinned_to_${side}`];
-    if (used < cells) facts.push(`${whole(used)} of the ${side}'s ${whole(cells)} cells could be matched and were tested.`);
+    if (used < cells) facts.push(`${whole(used)} of the ${side}'s ${whole(cells)} cells were tested; the others ${histograms?.classes.sample ? "are in samples that are too small" : "had no match on the other side"}.`);
     if (kept < 1) facts.push(`The ${side}'s counts were thinned to ${percent(kept)}, to even out depth.`);
   }
   byId("diagnostic-facts").textContent = facts.join(" ");
