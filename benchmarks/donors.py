@@ -7,14 +7,14 @@ import scipy.sparse as sp
 
 
 def donors(
-    a=4, b=4, pairs=0, cells=(40, 120), genes=600, changed=0, change="level", seed=0,
+    a=4, b=4, pairs=0, cells=(40, 120), genes=600, changed=0, change="level", fold=2, seed=0,
     spread=0.2, depth_spread=0.2, depth_of_a=1.0, batches=0, mean=0.5,
 ):  # fmt: skip
     """Negative binomial counts of `a` and `b` unpaired donors and `pairs` that are on both sides.
 
     Args:
         cells: a sample's cells are log-uniform in this range.
-        changed: the first genes differ on side "a": twofold up or down ("level"), with 60% of the cells silenced
+        changed: the first genes differ on side "a": `fold` times up or down ("level"), with 60% of the cells silenced
             ("detection"), or with half silenced and the rest doubled ("shape").
         spread: the typical deviation of a gene's log mean between donors. Genes differ in it, with a long tail.
         depth_spread, depth_of_a: the deviation of samples' log depths, and a factor on those of side "a".
@@ -34,7 +34,7 @@ def donors(
         batch = np.where(rank % 3 == 0, rank // 3, np.where(rank < a, 0, 1))[donor] % batches
         effects += rng.normal(0, 0.5, (batches, genes))[batch]
     if change == "level":
-        effects[in_a, :changed] += np.log(2) * rng.choice([-1, 1], changed)
+        effects[in_a, :changed] += np.log(fold) * rng.choice([-1, 1], changed)
 
     sample = np.repeat(np.arange(len(donor)), sizes)
     size = rng.normal(0, 0.35, len(sample))

@@ -20,15 +20,14 @@ SCORES = 4
 QUARTILE = 0.67
 NO_VARIANCE = 1e-9
 
-# A slot's part in a row of the regression. `cells` is negative where a group is taken out of its pool.
+# A slot's part in a unit, which is a sample's cells on one side. `cells` is negative where a group is taken out of its pool.
 SAMPLE_TERM = np.dtype(
     [
         ("slot", np.int32),
         ("cells", np.int32),
-        ("row", np.int32),
+        ("unit", np.int32),
         ("side", np.int16),
         ("thinning", np.int16),  # -1 for none
-        ("row_weight", np.float32),  # of one cell in its row
         ("curve_weight", np.float32),  # of one cell in the difference of the sides' histograms
     ],
     align=True,
@@ -48,9 +47,9 @@ class Scales(NamedTuple):
 
 
 class Scores(NamedTuple):
-    rows: np.ndarray  # genes by scores by rows
+    sums: np.ndarray  # genes by scores by units
     moments: np.ndarray  # genes by scores, of MOMENTS
-    signal: np.ndarray  # by gene: the sum over cells of their stratum's squared mean expression
+    total: np.ndarray  # by gene: the cells' summed expression
     distance: np.ndarray  # by gene, in bins
     shift: np.ndarray
 
@@ -69,9 +68,9 @@ class Regression(NamedTuple):
     whiteners: np.ndarray  # columns by columns by covariances: the inverse of the Cholesky factor of X'PX
 
 
-def score_samples(tally: Tally, terms: np.ndarray, strata: np.ndarray, n_rows: int, scales: Scales) -> Scores:
+def score_samples(tally: Tally, terms: np.ndarray, strata: np.ndarray, n_units: int, scales: Scales) -> Scores:
     genes, places = len(tally.starts), len(scales.values)
-    scores = Scores(np.zeros((genes, SCORES, n_rows)), np.zeros((genes, SCORES), MOMENTS), *np.zeros((3, genes)))
+    scores = Scores(np.zeros((genes, SCORES, n_units)), np.zeros((genes, SCORES), MOMENTS), *np.zeros((3, genes)))
     scratch = np.zeros((2, places)), np.zeros((places, SCORES)), np.zeros(scales.bins[:, -1].max() + 1)
     _score(tally.starts, tally.entries, terms, strata, *scales, *scores, *scratch)
     return scores
@@ -96,9 +95,9 @@ def _score(
     bins: np.ndarray,
     thinnings: np.ndarray,
     first_place: int,
-    rows: np.ndarray,
+    sums: np.ndarray,
     moments: np.ndarray,
-    signal: np.ndarray,
+    total: np.ndarray,
     distance: np.ndarray,
     shift: np.ndarray,
     by_place: np.ndarray,
@@ -106,7 +105,7 @@ def _score(
     by_bin: np.ndarray,
 ) -> None:
     pooled, difference = by_place[0], by_place[1]
-    for gene in range(len(rows)):
+    for gene in range(len(sums)):
         highest_bin = 0
         for index in range(len(strata)):
             stratum = strata[index]
@@ -120,8 +119,8 @@ def _score(
                     difference[place] = 0
                 highest_bin = max(highest_bin, bins[stratum.binning, top])
                 mean = _make_scores(pooled[: top + 1], stratum.cells, values, table, moments[gene])
-                signal[gene] += stratum.cells * mean * mean
-                _add_scores(entry_starts[gene], entries, own, thinnings, first_place, table, rows[gene], moments[gene])
+                total[gene] += stratum.cells * mean
+                _add_scores(entry_starts[gene], entries, own, thinnings, first_place, table, sums[gene], moments[gene])
                 for place in range(top + 1):
                     pooled[place] = 0
         above = by_bin[0] = 0.0
@@ -217,10 +216,10 @@ def _add_scores(
     thinnings: np.ndarray,
     first_place: int,
     table: np.ndarray,
-    rows: np.ndarray,
+    sums: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    """Add each cell's expected scores to its row. They are spelt out so that they stay in registers."""
+    """Add each cell's expected scores to its unit. They are spelt out so that they stay in registers."""
     for number in range(len(terms)):
         term = terms[number]
         zeros = np.float64(term.cells)
@@ -242,9 +241,9 @@ def _add_scores(
             sum0, sum1, sum2, sum3 = sum0 + cells * s0, sum1 + cells * s1, sum2 + cells * s2, sum3 + cells * s3
             square0, square1 = square0 + cells * s0 * s0, square1 + cells * s1 * s1
             square2, square3 = square2 + cells * s2 * s2, square3 + cells * s3 * s3
-        sums, squares = (sum0, sum1, sum2, sum3), (square0, square1, square2, square3)
+        found, squares = (sum0, sum1, sum2, sum3), (square0, square1, square2, square3)
         for score in range(SCORES):
-            rows[score, term.row] += term.row_weight * sums[score]
+            sums[score, term.unit] += found[score]
             moments[score].sides[term.side] += squares[score]
 
 

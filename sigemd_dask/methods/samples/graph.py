@@ -1,6 +1,7 @@
 """The test between samples as tasks: a short pass that learns how donors differ, then one over all genes."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,13 +11,13 @@ from sigemd_dask.errors import InputError
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.samples import DETECTION, score_samples
 from sigemd_dask.kernels.tally import Tally
-from sigemd_dask.methods.base import Columns, Graph, Job
+from sigemd_dask.methods.base import Columns, Findings, Graph, Job
 from sigemd_dask.methods.composition import yardstick_genes
 from sigemd_dask.methods.depth import measure_depth
 from sigemd_dask.methods.distribution_test import KEPT, join_columns
-from sigemd_dask.methods.samples.inference import Fit, combine
+from sigemd_dask.methods.samples.inference import Fit
 from sigemd_dask.methods.samples.layout import Layout, lay_out
-from sigemd_dask.methods.samples.prior import Evidence, fit_prior
+from sigemd_dask.methods.samples.prior import Evidence, Prior, fit_prior
 from sigemd_dask.methods.stages import column_stage, expression_stage
 from sigemd_dask.methods.summary import summarize
 
@@ -28,7 +29,7 @@ PRIOR_GENES = 1500
 # Their likelihoods are held for this many comparisons at a time.
 COMPARISONS_PER_PRIOR_PASS = 100
 
-Priors = dict[int, np.ndarray]
+Priors = dict[int, Prior]
 
 
 def sample_graph(method: "SigEMD", job: Job) -> Graph:
@@ -53,7 +54,8 @@ def sample_graph(method: "SigEMD", job: Job) -> Graph:
         numbers = range(first, first + COMPARISONS_PER_PRIOR_PASS)
         evidence = engine.map_genes(f"spread{first}", _evidence, layout, numbers, genes=genes)
         priors.append(engine.call("prior", _priors, evidence, layout, part=first))
-    blocks = engine.map_genes("test", _test, layout, engine.call("priors", _merge, priors))
+    merged = engine.call("priors", _merge, priors)
+    blocks = engine.map_genes("test", _test, layout, merged)
 
     stages = {
         "zero_model": ["zero_pvalue", "zeros"],
@@ -62,7 +64,7 @@ def sample_graph(method: "SigEMD", job: Job) -> Graph:
     }
     return Graph(
         blocks,
-        engine.call("findings", getattr, layout, "findings"),
+        engine.call("findings", _findings, layout, merged),
         {"expression": partial(expression_stage, job)}
         | {name: partial(column_stage, job, method, name, blocks, names) for name, names in stages.items()},
     )
@@ -75,9 +77,8 @@ def _tallies(block: GeneBlock, layout: Layout) -> Iterator[tuple[Tally, np.ndarr
 def _fits(tally: Tally, constant: np.ndarray, layout: Layout, numbers: Iterable[int]) -> Iterator[tuple[int, Fit]]:
     for number in numbers:
         if contrast := layout.contrasts.get(number):
-            n_rows = len(contrast.model.regression.partners)
-            scores = score_samples(tally, contrast.terms, contrast.strata, n_rows, layout.scales)
-            yield number, Fit(scores, contrast.model, contrast.exposure, constant)
+            scores = score_samples(tally, contrast.terms, contrast.strata, len(contrast.cells), layout.scales)
+            yield number, Fit(scores, contrast, constant)
 
 
 def _evidence(block: GeneBlock, layout: Layout, numbers: range) -> dict[int, list[Evidence]]:
@@ -101,6 +102,12 @@ def _merge(parts: list[Priors]) -> Priors:
     return {number: prior for part in parts for number, prior in part.items()}
 
 
+def _findings(layout: Layout, priors: Priors) -> Findings:
+    inflation = np.ones(len(layout.group_factors))
+    inflation[list(priors)] = [prior.inflation for prior in priors.values()]
+    return replace(layout.findings, by_comparison={**layout.findings.by_comparison, "inflation": inflation})
+
+
 def _test(block: GeneBlock, layout: Layout, priors: Priors) -> Columns:
     return join_columns([_columns(*batch, layout, priors) for batch in _tallies(block, layout)])
 
@@ -109,8 +116,8 @@ def _columns(tally: Tally, constant: np.ndarray, layout: Layout, priors: Priors)
     design = layout.tallier.design
     emd, shift, log_p, zero_log_p = np.zeros((4, len(design.comparisons), len(constant)))
     for number, fit in _fits(tally, constant, layout, layout.contrasts):
-        of_scores = fit.log_pvalues(priors[number], layout.contrasts[number].cells)
-        log_p[number], zero_log_p[number] = combine(of_scores), of_scores[:, DETECTION]
+        of_scores = fit.log_pvalues(priors[number])
+        log_p[number], zero_log_p[number] = fit.combine(of_scores), of_scores[:, DETECTION]
         emd[number], shift[number] = fit.scores.distance, fit.scores.shift
     summary = summarize(tally.sums["expression"].T, tally.sums["detected"].T, design, layout.group_factors[:, None])
     summary["log2fc"][:, constant] = emd[:, constant] = shift[:, constant] = 0

@@ -19,7 +19,7 @@ from sigemd_dask.methods.samples.model import Model, Untestable, make_model, req
 from sigemd_dask.methods.samples.units import COMPOSITION_STEP, Alignment, SampleSlots, Units
 
 # The score of a count is log2(1 + count / this): linear where noise is Poisson's, and logarithmic above.
-SOFT_COUNT = 2.0
+SOFT_COUNT = 1.0
 # A nonzero count at which half of a cell's noise is from counting, the part that averaging over thinning removes.
 HALF_POISSON_COUNT = 30.0
 
@@ -31,8 +31,10 @@ class Contrast:
     terms: np.ndarray  # of SAMPLE_TERM, by stratum
     strata: np.ndarray
     model: Model
-    cells: int
-    exposure: np.ndarray  # for each side, its cells' variance summed in units of one unthinned cell's
+    # For each unit: its side, its cells, and the variance of its mean over that of an unthinned cell.
+    side: np.ndarray
+    cells: np.ndarray
+    noise: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -64,15 +66,14 @@ def lay_out(design: Design, depth: Depth, covariates: Covariates | None, survey:
             require_samples(units)
             alignment = units.align(composition[number]) if thin else units.unaligned()
             keep = units.means(2.0**-alignment.thinning)
-            cell_noise = 1 - poisson_share * (1 - keep)
+            noise = (1 - poisson_share * (1 - keep)) / units.cells
             means = None if covariates is None else _unit_means(covariates, design, comparison, units)
-            model = make_model(units, cell_noise / units.cells, means)
+            model = make_model(units, noise, means)
         except Untestable as reason:
             skipped[number] = str(reason)
             continue
         terms, strata = _terms(units, alignment, model, thinnings, binnings)
-        exposure = units.side_sums(cell_noise * units.cells)
-        contrasts[number] = Contrast(terms, strata, model, int(units.cells.sum()), exposure)
+        contrasts[number] = Contrast(terms, strata, model, units.side, units.cells, noise)
         samples[number], cells[number] = units.side_sums(), units.side_sums(units.cells)
         kept[number], pairs[number] = units.side_sums(keep * units.cells) / cells[number], len(units.firsts_of_pairs)
     if not contrasts:  # before the pass, and not after it
@@ -126,8 +127,7 @@ def _terms(
     weights = (model.contrast / units.cells)[unit]
 
     terms = np.empty(len(unit), SAMPLE_TERM)
-    terms["slot"], terms["cells"], terms["side"] = members.slot, members.cells, units.side[unit]
-    terms["row"], terms["row_weight"] = model.row[unit], (model.sign / units.cells)[unit]
+    terms["slot"], terms["cells"], terms["unit"], terms["side"] = members.slot, members.cells, unit, units.side[unit]
     # Less the stratum's mean weight, which takes off what the pool predicts for a unit's depths and batches.
     terms["curve_weight"] = weights - (np.bincount(stratum, weights * members.cells) / cells.clip(1))[stratum]
     terms["thinning"] = _numbered(alignment.thinning, thinnings, first=-1)

@@ -23,6 +23,7 @@ NEGLIGIBLE_RATIO, HIGHEST_RATIO = 1 / 8, 2.0
 SHARES = np.array([1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 64])
 # Centring in strata takes a share of each contrast between units along with the batches. Above this, it is a term.
 BATCH_OVERLAP = 0.1
+MOST_PROBES = 24
 
 
 class Untestable(Exception):
@@ -34,14 +35,14 @@ class Model:
     """Arrays of covariances are shares by ratios, flattened."""
 
     regression: Regression
-    row: np.ndarray  # of each unit
-    sign: np.ndarray  # of each unit in its row: when all samples are paired, a row is a difference
+    paired: bool  # all samples are, and so a row of the regression is a pair's difference, and not a unit
     ratios: np.ndarray
     degrees: int
     log_determinants: np.ndarray  # of the restricted likelihood
     noise_shares: np.ndarray  # sides by covariances: the part of the contrast's variance that is cells' noise
     lopsidedness: np.ndarray  # by covariance: sum c^3 V^2 / (sum c^2 V)^1.5 for the contrast c and variances V
     contrast: np.ndarray  # each unit's weight in the effect size
+    probes: np.ndarray  # contrasts of rows that are independent of each other and of every effect
 
 
 def require_samples(units: Units) -> None:
@@ -91,15 +92,28 @@ def make_model(units: Units, noise: np.ndarray, covariates: Terms | None) -> Mod
         Regression(
             partners, precisions, design.indptr.astype(np.int64), design.indices.astype(np.int64), design.data, whitener
         ),
-        row,
-        sign,
+        paired,
         ratios,
         design.shape[0] - design.shape[1],
         np.log(determinant).sum(0) / 2 - 2 * np.log(np.diagonal(whitener)).sum(1),
         np.stack([units.side_sums(column * noise) for column in contrast.T**2], 1),
         (contrast**3 * (own + common * ~linked[row]) ** 2).sum(0),
         contrast[:, typical] * whitener[-1, -1, typical],
+        _probes(dense, partners, precisions[..., typical], whitener[..., typical]),
     )
+
+
+def _probes(design: np.ndarray, partners: np.ndarray, precision: np.ndarray, whitener: np.ndarray) -> np.ndarray:
+    """The recursive residuals of the most precise rows: each against those that are more precise still."""
+    rows = np.arange(len(partners))
+    matrix = sp.csr_array((precision.T.ravel(), (np.tile(rows, 2), np.append(rows, partners))))
+    explained = matrix @ design @ whitener.T
+    chosen = np.argsort(precision[:, 0], kind="stable")[-MOST_PROBES:]
+    residuals = matrix[chosen].toarray() - explained[chosen] @ explained.T
+    # A row that has a term to itself leaves only rounding.
+    residuals[np.diagonal(residuals[:, chosen]) < 1e-6 * precision[chosen, 0]] = 0
+    kept = independent(residuals[:, chosen])
+    return np.linalg.solve(np.linalg.cholesky(residuals[kept][:, chosen[kept]]), residuals[kept])
 
 
 def _design(units: Units, to_rows: sp.csr_array, covariates: Terms | None) -> sp.csr_array:

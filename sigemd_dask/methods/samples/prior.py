@@ -8,6 +8,9 @@ by smoothed expectation-maximisation, first for all genes and then for those of 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
+
+from sigemd_dask.kernels.samples import LEVEL
 
 # Classes of log2 signal. Genes beyond either end join the nearest.
 LOWEST_CLASS, CLASSES = -9, 14
@@ -16,27 +19,58 @@ CLASS_WIDTH = 1.5
 OPEN_MIND = 1.0
 # ...and that a class is like all genes.
 LIKE_ALL = 30.0
-SMOOTHING = 0.1
+SMOOTHING = 0.03
 SHARE_ROUNDS, COMMON_ROUNDS, CLASS_ROUNDS = 10, 40, 15
+FEWEST_GENES_FOR_INFLATION = 200
+# When a tenth of the genes change, the median gene's squared deviate rises by this much with no inflation at all.
+ALLOWANCE = 1.3
+PLAUSIBLE_DEVIATIONS = 2.0
 
 
 class Evidence(NamedTuple):
     likelihoods: np.ndarray  # genes by scores by covariances, relative to their largest; 0 for a score not tested
     classes: np.ndarray  # of each gene
+    deviates: np.ndarray  # genes by covariances: the size of the level's contrast, as a normal deviate
+    residuals: np.ndarray  # genes by the model's probes, of the level
+
+
+class Prior(NamedTuple):
+    log_chances: np.ndarray  # classes by scores by covariances
+    inflation: float  # of every contrast's variance
 
 
 def signal_classes(signal: np.ndarray) -> np.ndarray:
     return (np.round(np.log2(signal.clip(2.0**LOWEST_CLASS))) - LOWEST_CLASS).clip(max=CLASSES - 1).astype(np.int64)
 
 
-def fit_prior(evidence: Evidence, n_ratios: int) -> np.ndarray:
-    """Classes by scores by covariances: the logarithm of each covariance's probability."""
+def fit_prior(evidence: Evidence, n_ratios: int) -> Prior:
     priors = []
     for likelihoods in evidence.likelihoods.swapaxes(0, 1):
         tested = likelihoods.any(1)
         by_share = likelihoods[tested].astype(np.float64).reshape(-1, likelihoods.shape[1] // n_ratios, n_ratios)
         priors.append(_fit(by_share, evidence.classes[tested]))
-    return np.log(np.stack(priors, 1))
+    return Prior(np.log(np.stack(priors, 1)), _inflation(evidence, priors[LEVEL]))
+
+
+def _inflation(evidence: Evidence, prior: np.ndarray) -> float:
+    """Genes that move together, as ribosomal ones do, can all lean one way by chance and make a burst of false calls.
+
+    So the null is widened to fit the median gene (Efron's empirical null), but by no more than the variance over
+    genes is seen to vary between contrasts of like samples. Any greater width is taken to be real change.
+    """
+    tested = evidence.likelihoods[:, LEVEL].any(1) & evidence.residuals.any(1)
+    genes, probes = np.count_nonzero(tested), evidence.residuals.shape[1]
+    if genes < FEWEST_GENES_FOR_INFLATION or probes < 2:
+        return 1.0
+    posterior = _normalized(evidence.likelihoods[tested, LEVEL] * prior[evidence.classes[tested]])
+    pvalues = (posterior * ndtr(-evidence.deviates[tested])).sum(1)
+    width = (ndtri(np.median(pvalues)) / ndtri(0.25)) ** 2 / ALLOWANCE
+    residuals = evidence.residuals[tested]
+    directions = residuals / np.linalg.norm(residuals, axis=1, keepdims=True)
+    products = directions.T @ directions
+    correlations = (products / np.sqrt(np.outer(*[np.diag(products)] * 2)))[np.triu_indices(probes, 1)]
+    variation = np.sqrt(2 * max(np.mean(correlations**2) - 1 / genes, 0))
+    return float(np.clip(width, 1, 1 + PLAUSIBLE_DEVIATIONS * variation))
 
 
 def _fit(likelihoods: np.ndarray, classes: np.ndarray) -> np.ndarray:
