@@ -90,9 +90,9 @@ def compress(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nd
     centred = points - np.average(points, 0, weights)
     spreads = np.sqrt(np.average(centred**2, 0, weights))
     standard = np.column_stack([np.ones(len(points)), centred / np.where(np.ptp(points, 0) > 0, spreads, np.inf)])
-    slopes = np.random.default_rng(0).normal(
-        0, [[2]] + [[1.2 / np.sqrt(dimensions)]] * dimensions, (dimensions + 1, curves)
-    )
+    # Curves like genes': any intercept, steep in the first coordinate, which is depth, and gentler in the others.
+    scales = np.append([2, 1.2], np.full(dimensions - 1, 0.8 / np.sqrt(dimensions)))
+    slopes = scales[:, None] * np.random.default_rng(0).normal(size=(dimensions + 1, curves))
 
     chosen, kept = np.zeros(0, np.int64), np.zeros(0)
     for start in range(0, len(points), CHUNK):
