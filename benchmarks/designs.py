@@ -1,19 +1,24 @@
 """Errors and power of the test between samples. Prints the tables of docs/designs.md.
 
 python -m benchmarks.designs splits|planted|simulated [--seeds N] [--only TEXT]
-python -m benchmarks.designs atlas --store atlas500k.zarr [--only TEXT]
+python -m benchmarks.designs atlas --store atlas.zarr [--only TEXT]
 """
 
 import argparse
 import itertools
+import resource
+import time
 import warnings
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import zarr
 
 import sigemd_dask as sd
 from benchmarks import scenarios
+from benchmarks.atlas import in_own_process
 from benchmarks.donors import donors
 
 CELL_TYPES = ("CD4 T cells", "CD14+ Monocytes", "B cells")
@@ -39,16 +44,23 @@ SHAPES = {
     "9 against 9 in 3 uneven batches": {"a": 9, "b": 9, "cells": (30, 300), "batches": 3},
     "500 against 500": {"a": 500, "b": 500, "cells": (10, 15)},
 }
+# Each job's groupby, options and target in seconds.
+ATLAS_JOBS = {
+    "condition by donor within 20 types": ("condition", {"sample": "donor", "within": "cell_type"}, 30),
+    "1,000 donors within 100 types": ("arm", {"sample": "person", "within": "kind"}, np.inf),
+    "20 types against the rest by donor": ("cell_type", {"sample": "donor"}, np.inf),
+    "cells, with a covariate of 20 labels": ("condition", {"covariates": "cell_type"}, np.inf),
+}
 
 
-def test(adata, **options):
+def in_gene_order(adata, **options):
     """The table in the order of the input's genes."""
     table = sd.run(adata, "side", reference="b", sample="donor", **options).table
     return table.set_index("gene").loc[adata.var_names]
 
 
 def true_and_false(adata, **options):
-    called, changed = test(adata, **options)["significant"], adata.var["changed"]
+    called, changed = in_gene_order(adata, **options)["significant"], adata.var["changed"]
     return (called & changed).sum(), (called & ~changed).sum()
 
 
@@ -76,7 +88,7 @@ def plant_shape(adata, rng):
 
 def splits(arguments):
     for cell_type in CELL_TYPES:
-        calls = [test(adata)["significant"].sum() for adata in donor_splits(cell_type)]
+        calls = [in_gene_order(adata)["significant"].sum() for adata in donor_splits(cell_type)]
         yield {"cells": cell_type, "mean calls": np.mean(calls), "most": max(calls), "met": np.mean(calls) <= 1}
 
 
@@ -98,7 +110,10 @@ def simulated(arguments):
             null, false_shares, power = [], [], []
             for seed in range(arguments.seeds):
                 adata = donors(**shape, genes=1000, changed=100, seed=seed)
-                table, changed = test(adata, batch="batch" if "batches" in shape else None), adata.var["changed"]
+                table, changed = (
+                    in_gene_order(adata, batch="batch" if "batches" in shape else None),
+                    adata.var["changed"],
+                )
                 null.append(table["pvalue"][~changed])
                 false_shares.append(table["significant"][~changed].sum() / max(1, table["significant"].sum()))
                 power.append(table["significant"][changed].mean())
@@ -107,12 +122,37 @@ def simulated(arguments):
             yield {"design": name, **rates, "FDR": fdr, "power": np.mean(power), "met": fdr <= 0.07}
 
 
+def atlas(arguments):
+    for name, (_, _, most_seconds) in ATLAS_JOBS.items():
+        if arguments.only in name:
+            seconds, peak, tests, calls = in_own_process(time_job, arguments.store, name)
+            met = peak <= 2 and seconds <= most_seconds
+            yield {"job": name, "seconds": seconds, "GiB": peak, "tests": tests, "calls": calls, "met": met}
+
+
+def time_job(store, name):
+    """Relabelled cells fall at random into 1,000 donors and 100 types, which are as uneven as an atlas's."""
+    warnings.simplefilter("ignore", UserWarning)
+    sd.run(donors(genes=50), "side", sample="donor")
+    groupby, options, _ = ATLAS_JOBS[name]
+    if "1,000" in name:
+        names = ad.io.read_elem(zarr.open_group(store, mode="r")["obs"]).index
+        rng = np.random.default_rng(0)
+        donor, kind = rng.integers(1000, size=len(names)), rng.choice(100, len(names), p=rng.dirichlet([0.5] * 100))
+        options = options | {"obs": pd.DataFrame({"arm": donor % 2, "person": donor, "kind": kind}, names)}
+    start = time.perf_counter()
+    table = sd.run(store, groupby, **options).table
+    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return seconds, peak, len(table), table["significant"].sum()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    tables = {table.__name__: table for table in (splits, planted, simulated)}
+    tables = {table.__name__: table for table in (splits, planted, simulated, atlas)}
     parser.add_argument("table", choices=tables)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--only", default="")
+    parser.add_argument("--store")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     rows = pd.DataFrame(tables[arguments.table](arguments))

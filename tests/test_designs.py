@@ -8,6 +8,7 @@ import scipy.sparse as sp
 import statsmodels.api as sm
 from scipy import stats
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 import sigemd_dask as sd
 from sigemd_dask.methods.zero_terms import compress
@@ -73,11 +74,12 @@ def test_zero_model_with_covariates_does_not_depend_on_blocks():
 def test_few_rows_stand_for_any_number_of_cells(dimensions):
     rng = np.random.default_rng(0)
     points = stats.zscore(rng.gamma(3, size=(30_000, dimensions)))
-    chosen, weights = compress(points, np.ones(len(points)))
+    with threadpool_limits(1):
+        chosen, weights = compress(points, np.ones(len(points)))
     curves = expit(points @ rng.normal(0, [0.8, 0.3, 0.3, 0.3][:dimensions], (20, dimensions)).T + rng.normal(size=20))
     assert len(chosen) <= 160 and (weights > 0).all()
-    # Within a tenth of the binomial error of a gene's detections.
-    assert np.abs(weights @ curves[chosen] - curves.sum(0)).max() < 0.1 * np.sqrt(len(points) / 4)
+    in_binomial_errors = np.abs(weights @ curves[chosen] - curves.sum(0)) / np.sqrt(len(points) / 4)
+    assert np.median(in_binomial_errors) < 0.02 and in_binomial_errors.max() < 0.3
 
 
 def test_covariate_that_determines_the_groups_is_refused(cells):

@@ -57,7 +57,7 @@ def test_emd_is_that_between_the_sides_mean_histograms():
     rng = np.random.default_rng(0)
     donor = np.repeat(np.arange(8), 50)
     bins = rng.poisson(3 + 2 * (donor < 4)[:, None] * np.arange(4), (400, 4)) * (rng.random((400, 4)) < 0.7)
-    bins[donor >= 4, 3] = 6
+    bins[:, 3] = np.where(donor < 4, rng.integers(1, 12, 400), 6)
     adata = as_anndata(np.where(bins, 0.2 * bins + 0.1, 0), np.where(donor < 4, "a", "b"), donor=donor)
     table = between(adata, scale="log2", match_depth=False)
     a, b = 0.2 * bins[donor < 4], 0.2 * bins[donor >= 4]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from scipy.special import expit
+from threadpoolctl import ThreadpoolController
 
 from sigemd_dask.design import Comparison, Design, Factor
 
@@ -63,6 +64,8 @@ class ZeroTerms:
             rows = np.column_stack([covariate[cells], self._by_population[cells][:, first : first + n_terms].toarray()])
             return compressed(self._pattern[cells], rows, np.ones(len(cells)))
 
+        # The matrices are so small that threads of linear algebra make this up to ten times slower.
+        @ThreadpoolController().wrap(limits=1)
         def of_comparison(comparison: Comparison) -> tuple[Rows, Rows]:
             level, group, reference = comparison
             if reference >= 0:

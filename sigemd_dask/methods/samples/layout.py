@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE, Comparison, Design, refuse_if_nothing_is_left
 from sigemd_dask.errors import examples
@@ -47,6 +48,7 @@ class Layout:
     findings: Findings
 
 
+@threadpool_limits.wrap(1)  # threads only slow down matrices this small
 def lay_out(design: Design, depth: Depth, covariates: Covariates | None, survey: Survey, bin_size: float) -> Layout:
     assert design.sample is not None
     thin = isinstance(depth.levels, CountLevels) and depth.log_depth is not None
