@@ -16,7 +16,7 @@ from sigemd_dask.engine.progress import compute
 from sigemd_dask.engine.workers import active_client, check_workers
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.matrix import CompressedMatrix, Matrix, canonical, cut, offsets_of
-from sigemd_dask.io.memory import CellsOfColumns, MemoryReader, lies_in_memory
+from sigemd_dask.io.memory import CellsOfColumns, MemoryReader, lies_in_memory, transposed
 from sigemd_dask.io.scratch import Piece, PiecedMatrix, Scratch
 from sigemd_dask.io.shards import CHUNK_ENTRIES, ShardReader, lay_out
 from sigemd_dask.io.store import with_checksums
@@ -161,9 +161,9 @@ def _survey(matrix: Matrix, clues: ScaleClues, entries: int, folder: Path | None
 
 def _survey_block(matrix: Matrix, clues: ScaleClues, folder: Path | None, start: int, stop: int) -> _Surveyed:
     cells, found = examine(matrix.read(start, stop), clues)
-    return found, [] if folder is None else [
-        Piece.write(cells.tocsc().T, folder / f"cells-{start}", first_column=start)
-    ]
+    if folder is None:
+        return found, []
+    return found, [Piece.write(transposed(cells, found.survey.entries), folder / f"cells-{start}", first_column=start)]
 
 
 def _merge_surveyed(parts: list[_Surveyed]) -> _Surveyed:

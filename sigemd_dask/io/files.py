@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -68,6 +69,10 @@ def write_from_task(path: Path, buffers: Iterable[Any]) -> None:
 def partial_name(name: str) -> str:
     """A name for work in progress that no other writer has. It is not hidden, as a killed process leaves it behind."""
     return f"{name}.partial-{secrets.token_hex(4)}"
+
+
+def is_partial(name: str) -> bool:
+    return re.search(r"\.partial-[0-9a-f]{8}$", name) is not None
 
 
 @contextmanager

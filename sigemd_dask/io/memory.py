@@ -6,8 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from sigemd_dask.io.dataset import GeneBlock
-from sigemd_dask.io.matrix import CompressedMatrix, DenseMatrix, Matrix, computable_type, offsets_of, rows_from, runs_of
+from sigemd_dask.io.matrix import CompressedMatrix, DenseMatrix, Matrix, computable_type, cut, offsets_of, rows_from, runs_of
 from sigemd_dask.kernels.transposition import gather_dense_columns, gather_sparse_columns
+
+_CACHED_COLUMNS = 1024  # that can be written to at once
+_ENTRIES_PER_VISIT = 100
 
 
 def lies_in_memory(matrix: Matrix) -> bool:
@@ -61,6 +64,13 @@ class CellsOfColumns(Matrix):
         return rows_from(indptr, genes.view(np.int32), values, self.n_columns)
 
 
+def transposed(rows: sparse.csr_array, column_lengths: np.ndarray) -> sparse.csr_array:
+    """Sorted rows without stored zeros, as rows of their columns. Twice as quick as SciPy on a large block."""
+    matrix = CompressedMatrix(rows.indptr, rows.indices, rows.data, rows.shape, by_cell=True)
+    indptr, indices, values = _gather(matrix, np.arange(rows.shape[1]), offsets_of(column_lengths), rows.dtype)
+    return rows_from(indptr, indices.view(np.int32), values, rows.shape[0])
+
+
 def _room_for(columns: np.ndarray, offsets: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     indptr = offsets_of(offsets[columns + 1] - offsets[columns])
     return indptr, np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], dtype)
@@ -70,10 +80,12 @@ def _gather(
     matrix: CompressedMatrix, columns: np.ndarray, column_offsets: np.ndarray, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     indptr, rows, values = _room_for(columns, column_offsets, dtype)
-    if len(rows):
-        first = int(columns[0])
-        cursors = np.full(columns[-1] + 1 - first, -1)
-        cursors[columns - first] = indptr[:-1]
-        share_before = column_offsets[first] / column_offsets[-1]
+    share_before = column_offsets / max(column_offsets[-1], 1)
+    # Each band visits every row again, which pays only while a visit finds many entries.
+    bands = min(len(columns) // _CACHED_COLUMNS, len(rows) // (_ENTRIES_PER_VISIT * matrix.n_rows))
+    for start, stop in cut(indptr, len(rows) // max(bands, 1) + 1):
+        first = int(columns[start])
+        cursors = np.full(columns[stop - 1] + 1 - first, -1)
+        cursors[columns[start:stop] - first] = indptr[start:stop]
         gather_sparse_columns(matrix.offsets, matrix.indices, matrix.values, first, share_before, cursors, rows, values)
     return indptr, rows, values

@@ -11,6 +11,7 @@ from sigemd_dask.errors import InputError, examples
 from sigemd_dask.io.anndata_files import read_anndata_file
 from sigemd_dask.io.anndata_objects import read_anndata_object
 from sigemd_dask.io.arrays import Container
+from sigemd_dask.io.files import is_partial
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.loom import read_loom
 from sigemd_dask.io.scratch import Scratch
@@ -35,6 +36,8 @@ _UNREAD = {
 
 def find_inputs(location: Location, options: ReaderOptions) -> list[Location]:
     """What an address stands for: itself, or the Matrix Market files of a 10x folder."""
+    if is_partial(location.name):
+        raise InputError(f"{location} is the unfinished work of an ingest that was killed or is still running. Run it again.")
     if any((location / root).exists() for root in _ZARR_ROOTS):
         return [location]
     location.require()

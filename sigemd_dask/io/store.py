@@ -31,6 +31,7 @@ from sigemd_dask.version import __version__
 
 FORMAT_VERSION = 1
 _ROOT = "zarr.json"
+_EMPTY_GROUP = b'{"zarr_format": 3, "node_type": "group", "attributes": {}}'
 _SURVEY = "uns/sigemd"
 _TABLE_CHUNK_ROWS = 2**22
 
@@ -115,11 +116,14 @@ def creating(location: Location, *, overwrite: bool) -> Iterator[Location]:
         return
     staged = location.parent / partial_name(location.name)
     try:
+        staged.fs.pipe_file((staged / _ROOT).path, _EMPTY_GROUP)  # Fails now, not after the first pass.
         yield staged
         _check_destination(location, overwrite)
-    except BaseException:
+    except BaseException as error:
         with suppress(OSError):
             staged.fs.rm(staged.path, recursive=True)
+        if isinstance(error, OSError):
+            raise InputError(f"Cannot write {location}: {error}. Check the address and storage_options.") from error
         raise
     _move_objects(staged, location)
 

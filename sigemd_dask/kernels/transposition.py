@@ -5,21 +5,28 @@ import numpy as np
 from sigemd_dask.kernels.compiling import inner_kernel, kernel
 
 
+_ROWS_AT_ONCE = 64
+_GUESSING_ROUNDS = 3
+_ENTRIES_PER_CACHE_LINE = 16
+
+
 @inner_kernel
-def _first_at_least(ascending: np.ndarray, wanted: int, guess: int) -> int:
-    """Binary search in a bracket that doubles around a guess, which keeps a good guess within few cache lines."""
-    low, high, step = guess, guess, 16
-    while low > 0 and ascending[low - 1] >= wanted:
-        low, high, step = max(low - step, 0), low - 1, 2 * step
-    while high < len(ascending) and ascending[high] < wanted:
-        low, high, step = high + 1, min(high + step, len(ascending)), 2 * step
-    while low < high:
-        middle = (low + high) >> 1
+def _first_at_least(ascending: np.ndarray, start: int, stop: int, wanted: int, guess: int) -> int:
+    """Walk from a good guess; bisect after a bad one, as for a gene that only some cells express."""
+    low, high = max(guess - _ENTRIES_PER_CACHE_LINE, start), min(guess + _ENTRIES_PER_CACHE_LINE, stop)
+    while guess > low and ascending[guess - 1] >= wanted:
+        guess -= 1
+    while guess < high and ascending[guess] < wanted:
+        guess += 1
+    if low < guess < high or guess in (start, stop):
+        return guess
+    while start < stop:
+        middle = (start + stop) >> 1
         if ascending[middle] < wanted:
-            low = middle + 1
+            start = middle + 1
         else:
-            high = middle
-    return low
+            stop = middle
+    return start
 
 
 @kernel
@@ -28,27 +35,49 @@ def gather_sparse_columns(
     indices: np.ndarray,
     values: np.ndarray,
     first: int,
-    share_before: float,
+    share_before: np.ndarray,
     cursors: np.ndarray,
     out_rows: np.ndarray,
     out_values: np.ndarray,
-) -> None:
-    """Copy the nonzero entries of some columns out of sorted CSR rows.
+) -> float:
+    """Copy the nonzero entries of some columns out of sorted CSR rows. The result means nothing.
 
-    Column first + k goes to position cursors[k] onward, or nowhere if that is negative. About share_before of a
-    row's entries lie before column `first`.
+    Column first + k goes to position cursors[k] onward, or nowhere if that is negative. share_before[c] is the share
+    of all entries that lie before column c, which tells about where a row reaches it. The search waits mostly on
+    memory, so many rows take each step together and their waits overlap.
     """
-    for row in range(len(indptr) - 1):
-        columns, row_values = indices[indptr[row] : indptr[row + 1]], values[indptr[row] : indptr[row + 1]]
-        for entry in range(_first_at_least(columns, first, int(share_before * len(columns))), len(columns)):
-            column = columns[entry] - first
-            if column >= len(cursors):
-                break
-            position = cursors[column]
-            if position >= 0 and row_values[entry] != 0:
-                out_rows[position] = row
-                out_values[position] = row_values[entry]
-                cursors[column] = position + 1
+    n_rows, touched = len(indptr) - 1, 0.0
+    guesses = np.empty(_ROWS_AT_ONCE, np.int64)
+    for batch in range(0, n_rows, _ROWS_AT_ONCE):
+        batch_stop = min(batch + _ROWS_AT_ONCE, n_rows)
+        for step in range(_GUESSING_ROUNDS):
+            for row in range(batch, batch_stop):
+                start, stop = indptr[row], indptr[row + 1]
+                guess = guesses[row - batch] if step else start
+                if stop > start:
+                    reached = share_before[indices[guess]] if step else 0.0
+                    guess = min(max(guess + int((share_before[first] - reached) * (stop - start)), start), stop - 1)
+                guesses[row - batch] = guess
+        for row in range(batch, batch_stop):  # Only to bring the entries into the cache.
+            if indptr[row + 1] > indptr[row]:
+                ahead = min(guesses[row - batch] + _ENTRIES_PER_CACHE_LINE, indptr[row + 1] - 1)
+                touched += float(values[guesses[row - batch]]) + float(values[ahead]) + indices[ahead]
+
+        for row in range(batch, batch_stop):
+            start, stop, found = indptr[row], indptr[row + 1], guesses[row - batch]
+            if stop > start:
+                found = _first_at_least(indices, start, stop, first, found)
+            # Unsigned indices spare numba its test for negative ones.
+            for entry in range(np.uint64(found), np.uint64(stop)):
+                column = np.uint64(indices[entry] - first)
+                if column >= np.uint64(len(cursors)):
+                    break
+                position = cursors[column]
+                if position >= 0 and values[entry] != 0:
+                    out_rows[np.uint64(position)] = row
+                    out_values[np.uint64(position)] = values[entry]
+                    cursors[column] = position + 1
+    return touched
 
 
 @kernel
