@@ -1,12 +1,22 @@
 """Serve blocks of genes from a matrix in memory, which is neither copied nor changed."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from sigemd_dask.errors import InputError
 from sigemd_dask.io.dataset import GeneBlock
-from sigemd_dask.io.matrix import CompressedMatrix, DenseMatrix, Matrix, computable_type, cut, offsets_of, rows_from, runs_of
+from sigemd_dask.io.matrix import (
+    CompressedMatrix,
+    DenseMatrix,
+    Matrix,
+    computable_type,
+    cut,
+    offsets_of,
+    rows_from,
+    runs_of,
+)
 from sigemd_dask.kernels.transposition import gather_dense_columns, gather_sparse_columns
 
 _CACHED_COLUMNS = 1024  # that can be written to at once
@@ -15,29 +25,47 @@ _ENTRIES_PER_VISIT = 100
 
 def lies_in_memory(matrix: Matrix) -> bool:
     """Whether the kernels can read the matrix's own arrays."""
-    if matrix.portable or not isinstance(matrix, CompressedMatrix | DenseMatrix):
-        return False
-    dtype = (matrix.values if isinstance(matrix, CompressedMatrix) else matrix.array).dtype
-    return bool(dtype == computable_type(dtype))
+    values = _values_of(matrix)
+    return isinstance(values, np.ndarray) and values.dtype == computable_type(values.dtype)
 
 
-@dataclass(frozen=True)
+def _values_of(matrix: Matrix) -> Any:
+    if isinstance(matrix, CompressedMatrix):
+        return matrix.values
+    return matrix.array if isinstance(matrix, DenseMatrix) else None
+
+
+def _sample(matrix: Matrix) -> bytes:
+    """A few of the values, which show a normalisation in place."""
+    values = _values_of(matrix)
+    return bytes(values.flat[np.arange(0, values.size, values.size // 4093 + 1)].tobytes())
+
+
+def _changed() -> InputError:
+    return InputError("The AnnData's matrix was changed in place after it was opened. Make the plan again.")
+
+
 class MemoryReader:
-    """Reads a dense matrix, or a sparse one whose indices ascend."""
+    """Reads a dense matrix, or a sparse one whose indices ascend. `gene_offsets` counts nonzero entries."""
 
-    matrix: Matrix
-    gene_offsets: np.ndarray  # of the nonzero entries
-    value_type: np.dtype
+    def __init__(self, matrix: Matrix, gene_offsets: np.ndarray, value_type: np.dtype) -> None:
+        self.matrix, self.gene_offsets, self.value_type = matrix, gene_offsets, value_type
+        self.sample = _sample(matrix)
 
     def __call__(self, genes: np.ndarray) -> GeneBlock:
         genes, matrix = np.asarray(genes, np.int64), self.matrix
+        if _sample(matrix) != self.sample:
+            raise _changed()
         if isinstance(matrix, CompressedMatrix) and matrix.by_cell:
             return GeneBlock(genes, *_gather(matrix, genes, self.gene_offsets, self.value_type))
         indptr, cells, values = _room_for(genes, self.gene_offsets, self.value_type)
         if isinstance(matrix, CompressedMatrix):
             self._copy_genes(matrix, genes, cells, values)
         elif isinstance(matrix, DenseMatrix):
-            gather_dense_columns(matrix.array, genes, indptr[:-1].copy(), cells, values)
+            cursors = indptr[:-1].copy()
+            gather_dense_columns(matrix.array, genes, cursors, cells, values)
+            if not np.array_equal(cursors, indptr[1:]):
+                raise _changed()
         return GeneBlock(genes, indptr, cells, values)
 
     def _copy_genes(self, matrix: CompressedMatrix, genes: np.ndarray, cells: np.ndarray, values: np.ndarray) -> None:
@@ -88,4 +116,6 @@ def _gather(
         cursors = np.full(columns[stop - 1] + 1 - first, -1)
         cursors[columns[start:stop] - first] = indptr[start:stop]
         gather_sparse_columns(matrix.offsets, matrix.indices, matrix.values, first, share_before, cursors, rows, values)
+        if not np.array_equal(cursors[columns[start:stop] - first], indptr[start + 1 : stop + 1]):
+            raise _changed()
     return indptr, rows, values

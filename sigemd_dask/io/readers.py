@@ -37,7 +37,9 @@ _UNREAD = {
 def find_inputs(location: Location, options: ReaderOptions) -> list[Location]:
     """What an address stands for: itself, or the Matrix Market files of a 10x folder."""
     if is_partial(location.name):
-        raise InputError(f"{location} is the unfinished work of an ingest that was killed or is still running. Run it again.")
+        raise InputError(
+            f"{location} is the unfinished work of an ingest that was killed or is still running. Run it again."
+        )
     if any((location / root).exists() for root in _ZARR_ROOTS):
         return [location]
     location.require()

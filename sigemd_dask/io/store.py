@@ -243,8 +243,9 @@ def _write_column(group: Any, key: str, values: Any) -> None:
             "chunks": (min(max(len(element), 1), _TABLE_CHUNK_ROWS),),
             "shards": None,
             "compressors": [ZstdCodec(level=1, checksum=True)],
-            "config": {"write_empty_chunks": True},
         }
         write(parent, name, element, dataset_kwargs=layout)
 
-    write_dispatched(group, key, values, write_checked_chunks)
+    # Zarr would leave out a chunk of zeros, and a missing chunk must mean damage.
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        write_dispatched(group, key, values, write_checked_chunks)

@@ -1,9 +1,8 @@
-"""Move entries between the row and column orders. Callers check the indices: nothing here does."""
+"""Move entries between the row and column orders. Callers check the indices, and where the cursors end."""
 
 import numpy as np
 
 from sigemd_dask.kernels.compiling import inner_kernel, kernel
-
 
 _ROWS_AT_ONCE = 64
 _GUESSING_ROUNDS = 3
@@ -74,8 +73,9 @@ def gather_sparse_columns(
                     break
                 position = cursors[column]
                 if position >= 0 and values[entry] != 0:
-                    out_rows[np.uint64(position)] = row
-                    out_values[np.uint64(position)] = values[entry]
+                    if position < len(out_rows):
+                        out_rows[np.uint64(position)] = row
+                        out_values[np.uint64(position)] = values[entry]
                     cursors[column] = position + 1
     return touched
 
@@ -89,8 +89,9 @@ def gather_dense_columns(
         for k in range(len(columns)):
             value = matrix[row, columns[k]]
             if value != 0:
-                out_rows[cursors[k]] = row
-                out_values[cursors[k]] = value
+                if cursors[k] < len(out_rows):
+                    out_rows[cursors[k]] = row
+                    out_values[cursors[k]] = value
                 cursors[k] += 1
 
 

@@ -108,7 +108,9 @@ def test_only_the_named_layer_is_read(adata, tmp_path):
 
 def test_the_oldest_h5ad(adata, tmp_path):
     with h5py.File(tmp_path / "old.h5ad", "w") as file:
-        file["obs"] = np.rec.fromarrays([adata.obs_names.to_numpy("S"), adata.obs["side"].cat.codes], names="index,side")
+        file["obs"] = np.rec.fromarrays(
+            [adata.obs_names.to_numpy("S"), adata.obs["side"].cat.codes], names="index,side"
+        )
         file["var"] = np.rec.fromarrays([adata.var_names.to_numpy("S")], names="index")
         file["uns/side_categories"] = np.array(["a", "b"], "S")
         file.create_group("X").update({part: getattr(adata.X, part) for part in ("data", "indices", "indptr")})
@@ -131,7 +133,9 @@ def test_10x_features_and_genomes(adata, tmp_path, as_folder):
     human = open_dataset(path, genome="GRCh38")
     w.assert_same(human, open_dataset(adata[:, :25]))
     assert "'Antibody Capture' were left out" in human.notes[0]
-    np.testing.assert_array_equal(w.dense(open_dataset(path, feature_types="Antibody Capture")), adata.X[:, 35:].toarray())
+    np.testing.assert_array_equal(
+        w.dense(open_dataset(path, feature_types="Antibody Capture")), adata.X[:, 35:].toarray()
+    )
     with pytest.raises(sd.InputError, match="no features of type 'Peaks'"):
         open_dataset(path, feature_types=["Peaks"])
 
@@ -167,7 +171,11 @@ def test_what_cannot_be_read_is_named(adata, tmp_path):
         (tmp_path / name).write_bytes(whole[: len(whole) // 2] if name == "half.h5ad" else b"\x01\x02")
         with pytest.raises(sd.InputError, match=message):
             open_dataset(tmp_path / name)
-    for source, message in ((tmp_path / "typo", "does not exist"), (tmp_path, "not a finished"), (sp.eye(3), "AnnData")):
+    for source, message in (
+        (tmp_path / "typo", "does not exist"),
+        (tmp_path, "not a finished"),
+        (sp.eye(3), "AnnData"),
+    ):
         with pytest.raises(sd.InputError, match=message):
             open_dataset(source)
 

@@ -64,9 +64,9 @@ def test_new_labels_are_joined_by_name(adata, tmp_path):
     assert dataset.notes[0].startswith("2 of 60 cells are not in the table")
     with pytest.raises(sd.InputError, match=r"'CELL69'.*'cell0'"):
         open_dataset(adata, obs=table.rename(index=str.upper))
-    with pytest.raises(sd.InputError, match="repeats 'cell69'|repeats 'cell5"):
+    with pytest.raises(sd.InputError, match="repeats 'cell59'"):
         open_dataset(adata, obs=pd.concat([table, table + 1]))
-    with pytest.raises(sd.InputError, match="no column 'sides'. Its columns are 'side', 'age'"):
+    with pytest.raises(sd.InputError, match=r"no column 'sides'\. Its columns are 'side', 'age'"):
         dataset.obs["sides"]
 
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 import errno
-import itertools
 import gc
+import itertools
 import json
 import pickle
 import shutil
@@ -177,7 +177,9 @@ def test_on_a_cluster(adata, tmp_path, tiny_blocks):
             dataset = open_dataset(sd.ingest(given, tmp_path / "a.zarr", overwrite=True))
             w.assert_same(dataset, expected)
         temporary = open_dataset(source, scratch=tmp_path)
-        np.testing.assert_array_equal(client.submit(temporary.read, np.arange(40)).result().values, adata.X.tocsc().data)
+        np.testing.assert_array_equal(
+            client.submit(temporary.read, np.arange(40)).result().values, adata.X.tocsc().data
+        )
         w.assert_same(temporary, expected)
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 20
 

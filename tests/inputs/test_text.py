@@ -24,7 +24,11 @@ MATRICES = {
     "thousands": (CLEAN.replace("1200", '"1,200"'), {"decimal": "."}),
     "German thousands": (CLEAN.replace(",", ";").replace("1200", "1.200"), {"decimal": ","}),
     "totals": ("gene,c1,c2,c3,Total\nA,1,0,1200,1201\nB,0,2,0,2\nC,3,0,4,7\nTotal,4,2,1204,1210\n", {}),
-    "featureCounts": ("# v2\nGeneid\tChr\tStrand\tLength\tc1\tc2\tc3\nA\t1\t+\t90\t1\t0\t1200\nB\t2\t-\t80\t0\t2\t0\nC\tX\t+\t70\t3\t0\t4\n", {}),  # noqa: E501
+    "featureCounts": (
+        "# v2\nGeneid\tChr\tStrand\tLength\tc1\tc2\tc3\n"
+        "A\t1\t+\t90\t1\t0\t1200\nB\t2\t-\t80\t0\t2\t0\nC\tX\t+\t70\t3\t0\t4\n",
+        {},
+    ),
     "cells as rows": (",A,B,C\nc1,1,0,3\nc2,0,2,0\nc3,1200,0,4\n", {"orientation": "cells-by-genes"}),
     "long": ("barcode,gene,n\nc1,A,1\nc2,B,2\nc1,C,3\nc3,A,1200\nc3,C,4\n", {}),
     "utf-16": (CLEAN.replace(",", "\t"), {"encoding": "utf-16"}),
@@ -36,7 +40,7 @@ REFUSED = {
     CLEAN.replace("1200", "NA"): "line 2 .*'NA' is not a number",
     CLEAN.replace("2,0\n", ",0\n"): "line 3 .*'' is not a number",
     CLEAN + "D,1,": "Line 5 .* 3 fields",
-    CLEAN.replace("2,0\n", "2,0,9\n"): "Line 3 .* 5 fields",
+    CLEAN.replace("2,0\n", "2,0,9\n") + "D,1,1,1": "Line 3 .* 5 fields",
     "A,0,0,1\nB,0,2,0\nC,3,0,4\n": "not with a header",
     "c1,c2\n0,1\n0,2\n1,0\n": "holds values, not names",
     ",A,B\nAAACCTGAGCGATA-1,1,2\nAAACCTGAGCGATC-1,0,2\n": "seem to be cells",

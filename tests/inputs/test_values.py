@@ -142,6 +142,15 @@ def test_any_genes_of_any_matrix(seed, n_cells, n_genes, layout):
         np.testing.assert_array_equal(w.dense(dataset, genes), counts[:, genes])
 
 
+@pytest.mark.parametrize("as_dense", [False, True])
+def test_a_matrix_changed_after_opening(adata, as_dense):
+    source = w.with_matrix(adata, adata.X.toarray() if as_dense else adata.X)
+    dataset, values = open_dataset(source), source.X if as_dense else source.X.data
+    values /= 3
+    with pytest.raises(sd.InputError, match="changed in place"):
+        w.dense(dataset)
+
+
 def test_reading_pickles(adata):
     dataset = open_dataset(adata)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(dataset.read))(np.arange(40)).values, adata.X.tocsc().data)
