@@ -70,6 +70,7 @@ def test_the_methods_paragraph_knows_every_method():
             ],
             ["other cells"],
         ),
+        ({"exclude": ["a"]}, ["'b' (96 cells) was compared with 'c' (96 cells)"], ["each of"]),
         ({"method": "sigemd-2018"}, ["as published", "per million", "100 permutations"], ["like depth", "min(p"]),
         ({"sample": "donor"}, ["4 against 4", "were paired", "between samples"], ["independent", "Wald", "permut"]),
         (
@@ -90,7 +91,10 @@ def test_the_methods_paragraph_states_what_was_run(options, stated, unstated):
 
 
 def test_the_methods_paragraph_states_what_the_method_decided():
-    text = methods_text.methods_text(run(study(genes=8)))
+    adata = study(genes=8)
+    adata.obs.loc[adata.obs_names[:5], "kind"] = np.nan
+    text = methods_text.methods_text(run(adata))
+    assert "left out 5 cells" in text
     assert "were not matched by depth" in text
     assert "Zeros were kept." in text
 
@@ -182,6 +186,16 @@ def test_a_report_of_another_method_with_samples_levels_symbols_and_a_network(op
     np.testing.assert_allclose([float(text) for text in column(page, "t")], result.table["t"][:20], rtol=0.005)
     page.fill("#search", "g59")
     page.press("#search", "Enter")
+    assert "lacks this gene's distributions" in page.text_content("#gene-charts")
+
+
+@pytest.mark.service
+def test_genes_that_share_a_name_keep_their_rows_and_get_no_distributions(open_report):
+    adata = study()
+    adata.var_names = ["g0", *adata.var_names[:-1]]
+    page = open_report(run(adata))
+    page.fill("#search", "g0")
+    assert column(page, "gene") == ["g0", "g0"]
     assert "lacks this gene's distributions" in page.text_content("#gene-charts")
 
 

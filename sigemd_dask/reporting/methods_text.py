@@ -10,6 +10,7 @@ from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE, REST
 from sigemd_dask.errors import examples
 from sigemd_dask.methods.zero_model import LEVEL
 from sigemd_dask.result import Result
+from sigemd_dask.result_views import reference_names
 
 SCALES = {
     "counts": "counts",
@@ -53,9 +54,12 @@ def _design(result: Result) -> Iterator[str]:
     )
     if (cells := options.get("cells")) is not None:
         yield f"Only the cells with {cells} were used." if isinstance(cells, str) else f"{cells:,} cells were selected."
-    groups = comparisons["group"].unique()
-    subject = repr(groups[0]) if len(groups) == 1 else f"each of {len(groups):,} groups"
+    groups, references = comparisons["group"].unique(), reference_names(comparisons)
     reference = "all other cells" if options["reference"] == REST else repr(options["reference"])
+    if len(groups) == 2 and options["reference"] == REST and REST not in references:
+        # The second group's comparisons only mirror the first's.
+        comparisons, reference, groups = comparisons[comparisons["group"] == groups[0]], repr(groups[1]), groups[:1]
+    subject = repr(groups[0]) if len(groups) == 1 else f"each of {len(groups):,} groups"
     within = f", separately in each level of {options['within']!r}" if options["within"] else ""
     yield (
         f"Cells were grouped by {options['groupby']!r}, and {subject} ({_span(comparisons['cells_group'])} cells) "
@@ -63,6 +67,7 @@ def _design(result: Result) -> Iterator[str]:
     )
     if options["exclude"]:
         yield f"Cells labelled {examples(options['exclude'])} were excluded."
+    yield from (f"The run l{note[1:]}" for note in result.notes if note.startswith("Left out"))
     if len(result.skipped):
         yield f"Another {_count(len(result.skipped), 'comparison')} could not be tested."
     if options["sample"] is None:
