@@ -7,6 +7,7 @@ import argparse
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -14,6 +15,7 @@ from typing import NoReturn
 from sigemd_dask.errors import InputError
 from sigemd_dask.version import __version__
 
+EXIT_SECONDS = 2.0
 COMMANDS = ("demo", "ingest", "run", "report", "simulate", "evaluate")
 
 
@@ -59,7 +61,8 @@ def command() -> NoReturn:
     signal.signal(signal.SIGTERM, interrupt)
     status = main()
     if status > 128:
-        # An ordinary exit would wait for the tasks that dask's threads are still running.
-        sys.stdout.flush()
-        os._exit(status)
+        # The exit waits for the tasks that dask's threads are still running, which may take minutes.
+        deadline = threading.Timer(EXIT_SECONDS, os._exit, [status])
+        deadline.daemon = True
+        deadline.start()
     sys.exit(status)

@@ -21,4 +21,5 @@ def chosen_cluster(arguments: argparse.Namespace) -> AbstractContextManager[Any]
         return nullcontext()
     from sigemd_dask.engine.clusters import cluster
 
-    return cluster(arguments.cluster, arguments.workers, timeout=arguments.queue_timeout)
+    # A mistyped column should be refused before hours in the queue, not after them.
+    return cluster(arguments.cluster, arguments.workers, timeout=arguments.queue_timeout, wait=False)

@@ -2,12 +2,14 @@
 
 import asyncio
 import copy
+import logging
 import secrets
 import shlex
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -19,6 +21,7 @@ import yaml
 from dask.system import CPU_COUNT
 from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster, Nanny, Security
+from distributed.utils import silence_logging_cmgr
 
 from sigemd_dask.engine.workers import TIMEOUT_SETTING, wait_for_workers
 from sigemd_dask.errors import InputError, examples
@@ -31,7 +34,12 @@ REFILL_SECONDS = 5.0
 
 @contextmanager
 def cluster(
-    kind: str = "local", workers: int | None = None, *, timeout: float | str | None = None, **options: Any
+    kind: str = "local",
+    workers: int | None = None,
+    *,
+    timeout: float | str | None = None,
+    wait: bool = True,
+    **options: Any,
 ) -> Iterator[Client]:
     """Run what the `with` block computes on a dask cluster, and end on leaving it whatever was started.
 
@@ -39,6 +47,7 @@ def cluster(
         kind: "local", "slurm", "kubernetes", or the address of a running scheduler.
         workers: how many to start. Work begins with the first. For an address, how many to wait for.
         timeout: how long to wait while there is no worker, in seconds or as in "30 minutes". By default, for ever.
+        wait: wait for workers on entering the block. Otherwise the first computation does.
         **options: go to LocalCluster, SLURMCluster, KubeCluster or Client, and override dask's configuration.
 
     Yields:
@@ -60,7 +69,9 @@ def cluster(
             print(f"Dashboard: {client.dashboard_link}", file=sys.stderr, flush=True)
         else:
             print("For a dashboard, install bokeh.", file=sys.stderr, flush=True)
-        wait_for_workers(client, 1 if kind in _STARTERS else workers or 1)
+        wanted = 1 if kind in _STARTERS else workers or 1
+        if wait or wanted > 1:
+            wait_for_workers(client, wanted)
         yield client
 
 
@@ -87,9 +98,10 @@ def _join(address: str, options: dict[str, Any]) -> Client:
         ) from error
 
 
-class _ScriptSafeNanny(Nanny):
-    """Starts its worker without running the user's script again, which would start another cluster."""
+class _LocalNanny(Nanny):
+    """Starts its worker without running the user's script again, and after Ctrl-C does not wait for its tasks."""
 
+    is_interrupted = False
     _starting: ClassVar[list[ModuleSpec | None]] = []
 
     async def instantiate(self) -> Any:
@@ -102,23 +114,42 @@ class _ScriptSafeNanny(Nanny):
         finally:
             main.__spec__ = self._starting.pop()
 
+    async def kill(self, *arguments: Any, **options: Any) -> None:
+        if self.is_interrupted and self.process is not None and self.process.is_alive():
+            await self.process.process.kill()
+        await super().kill(*arguments, **options)
 
-def _local(workers: int | None, options: dict[str, Any]) -> AbstractContextManager[Any]:
+
+@contextmanager
+def _local(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
     # The kernels release the GIL, and the threads of one process share the per-cell arrays.
     workers = workers or min(CPU_COUNT, max(2, CPU_COUNT // 8))
     defaults = {
         "n_workers": workers,
         "threads_per_worker": max(1, CPU_COUNT // workers),
-        "host": LOOPBACK,
         "dashboard_address": f"{LOOPBACK}:0",
-        **({"worker_class": _ScriptSafeNanny} if options.get("processes", True) else {}),
+        "host": LOOPBACK,
+        "protocol": "tls://" if options.get("security") else "tcp://",
+        **({"worker_class": _LocalNanny} if options.get("processes", True) else {}),
     }
-    return LocalCluster(**defaults | options)
+    with LocalCluster(**defaults | options) as started:
+        try:
+            yield started
+        except KeyboardInterrupt:
+            for nanny in started.workers.values():
+                nanny.is_interrupted = True
+            # Ctrl-C reached the workers too, so they race the cluster to close and report each other's absence.
+            with silence_logging_cmgr(logging.CRITICAL):
+                started.close()
+            raise
 
 
 @contextmanager
 def _slurm(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
     jobqueue = _require("dask_jobqueue", "slurm")
+    if signal.getsignal(signal.SIGINT) is not on_ctrl_c:
+        signal.signal(signal.SIGINT, on_ctrl_c)  # Importing it makes Ctrl-C exit with the status of success.
 
     def setting(name: str) -> Any:
         return options.get(name) or dask.config.get(f"jobqueue.slurm.{name}", None)
@@ -138,11 +169,19 @@ def _slurm(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
         "scheduler_options": {"dashboard_address": f"{LOOPBACK}:0", **(setting("scheduler_options") or {})},
         "worker_extra_args": ["--dashboard-address", f"{LOOPBACK}:0", *(setting("worker_extra_args") or [])],
     }
-    with jobqueue.SLURMCluster(**options | chosen) as started:
+    started = jobqueue.SLURMCluster(**options | chosen)
+    with ExitStack() as stack:
+        # dask-jobqueue would leave the workers' keys on disk until the cluster is collected.
+        for name in ("_job_ca_file", "_job_cert", "_job_key"):
+            stack.enter_context(getattr(started, name, nullcontext()))
+        stack.enter_context(started)
 
         async def submit() -> None:
-            started.scale(workers or 1)
-            await started  # `scale` alone would only log a refusal.
+            # `scale` would only log a refusal.
+            for _ in range(0, workers or 1, chosen["processes"]):
+                started.worker_spec.update(started.new_worker_spec())
+            # If Ctrl-C cancelled this, the jobs submitted so far would be forgotten.
+            await asyncio.shield(started)
 
         def refill() -> None:
             # dask-jobqueue notices that a job has ended, but submits another only when it is next scaled.

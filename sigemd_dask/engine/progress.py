@@ -119,7 +119,7 @@ def _nothing(value: Any) -> None:
 def _run_on(
     client: Any, graph: dict, keys: list[Hashable], deliver: Callable[[Hashable, Any], None], progress: Progress
 ) -> None:
-    from distributed import KilledWorker
+    from distributed import CancelledError, KilledWorker
     from distributed.utils import key_split_group
 
     groups = list({key_split_group(key) for key in graph})
@@ -144,6 +144,10 @@ def _run_on(
             f"{error.allowed_failures + 1} workers died while they ran the task {error.task}. If their logs speak of "
             "memory, give them more, or lower block_entries. If they were preempted, raise dask's setting "
             "distributed.scheduler.allowed-failures."
+        ) from error
+    except CancelledError as error:
+        raise InputError(
+            f"The scheduler dropped the work: {error} Run it again; with checkpoint=, only the rest is then done."
         ) from error
     finally:
         # A traceback would otherwise keep the futures alive, and the cluster working for them.

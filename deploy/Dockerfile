@@ -1,0 +1,20 @@
+# From the root of the repository: docker build -f deploy/Dockerfile -t sigemd-dask .
+FROM python:3.13-slim
+
+# Numba keeps compiled code for one kind of processor, so name one that every node has. On Arm, use "generic".
+ARG CPU=x86-64-v3
+ENV NUMBA_CPU_NAME=$CPU NUMBA_CPU_FEATURES="" NUMBA_CACHE_DIR=/home/sigemd/kernels
+
+COPY pyproject.toml README.md /src/
+COPY sigemd_dask /src/sigemd_dask
+# Numba compiles again if a source file's time differs, and image layers drop fractions of a second.
+RUN pip install --no-cache-dir /src bokeh s3fs \
+    && find /usr/local/lib -path '*/sigemd_dask/*.py' -exec touch -d 2000-01-01 {} + \
+    && useradd --create-home --uid 1000 sigemd
+
+USER 1000
+WORKDIR /home/sigemd
+COPY deploy/compile_kernels.py .
+RUN python compile_kernels.py
+
+CMD ["sigemd", "--help"]
