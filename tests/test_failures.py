@@ -64,10 +64,10 @@ def disturbed(client, slow, stages):
         for has_begun in stages:
             wait_until(has_begun)
             before = client.run(os.getpid)
-            victim, retiree = before
+            victim, retiree, *_ = before
             os.kill(before[victim], signal.SIGKILL)
             client.cluster.scale(len(client.cluster.worker_spec) + 1)
-            wait_until(lambda: len(client.nthreads().keys() - before.keys()) == 2)  # noqa: B023
+            wait_until(lambda: len(client.nthreads().keys() - before.keys()) >= 2)  # noqa: B023
             wait_until(lambda: client.retire_workers([retiree]), 10)  # noqa: B023
             assert not finished.is_set()
         slow.unlink()

@@ -20,7 +20,7 @@ import dask
 import yaml
 from dask.system import CPU_COUNT
 from dask.utils import parse_timedelta
-from distributed import Client, LocalCluster, Nanny, Security
+from distributed import Client, LocalCluster, Nanny, Security, Status
 from distributed.utils import silence_logging_cmgr
 
 from sigemd_dask.engine.workers import TIMEOUT_SETTING, wait_for_workers
@@ -169,7 +169,13 @@ def _slurm(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
         "scheduler_options": {"dashboard_address": f"{LOOPBACK}:0", **(setting("scheduler_options") or {})},
         "worker_extra_args": ["--dashboard-address", f"{LOOPBACK}:0", *(setting("worker_extra_args") or [])],
     }
-    started = jobqueue.SLURMCluster(**options | chosen)
+
+    class Job(jobqueue.SLURMCluster.job_cls):  # type: ignore[name-defined]
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed  # A closing cluster asserts this of any job that a traceback still holds.
+
+    started = jobqueue.SLURMCluster(job_cls=Job, **options | chosen)
     with ExitStack() as stack:
         # dask-jobqueue would leave the workers' keys on disk until the cluster is collected.
         for name in ("_job_ca_file", "_job_cert", "_job_key"):
