@@ -4,11 +4,13 @@ import csv
 import io
 import os
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import Any, TextIO
 
@@ -19,7 +21,7 @@ from sigemd_dask.errors import InputError
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.numbers import NumberParser, is_number
 
-MISSING = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
+MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
 _DELIMITERS = "\t;, |"  # Earlier ones win a tie: a comma or a space may also stand inside a value.
 _HEAD_LINES = 200
 _SPREADSHEETS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
@@ -84,7 +86,7 @@ def inspect_table(location: Location, encoding: str | None = None) -> TextTable:
         with suppress(csv.Error):
             splits[delimiter] = list(_split(lines, delimiter))
     delimiter = max(splits, key=lambda candidate: _regularity([row for _, row in splits[candidate]]), default=",")
-    rows = [[field.strip() for field in row] for _, row in splits.get(delimiter, [])]
+    rows = [list(map(tidy, row)) for _, row in splits.get(delimiter, [])]
     if len(rows) < 2:
         raise InputError(f"{location} holds no table: it needs a header and at least one row below it.")
     usual = _usual_length(rows)
@@ -94,6 +96,11 @@ def inspect_table(location: Location, encoding: str | None = None) -> TextTable:
     header = [""] * (width - len(rows[at])) + rows[at]
     head = [(row + [""] * len(header))[: len(header)] for row in rows[at + 1 :]]
     return TextTable(location, encoding, delimiter, header, splits[delimiter][at][0], head)
+
+
+def tidy(field: str) -> str:
+    """A name without the differences that a reader cannot see."""
+    return unicodedata.normalize("NFC", field.replace("\N{NO-BREAK SPACE}", " ").strip())
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -151,12 +158,8 @@ def read_table(
 
 
 def _read_text_columns(table: TextTable) -> pd.DataFrame:
-    width = len(table.header)
-    shared: dict[str, str] = {}
-    # Equal labels share one string, which keeps a table of millions of cells small.
-    rows = (
-        [shared.setdefault(field, field) for field in map(str.strip, row[:width])] for _, row in table.rows(pad=True)
-    )
+    clean = cache(tidy)  # Equal labels then share one string, which keeps a table of millions of cells small.
+    rows = (list(map(clean, row[: len(table.header)])) for _, row in table.rows(pad=True))
     return pd.DataFrame([row for row in rows if row != table.header], columns=table.header, dtype=object)
 
 
@@ -193,6 +196,6 @@ def _typed(column: pd.Series, delimiter: str, decimal: str | None) -> pd.Series:
     if len(np.unique(numbers)) < len(texts):  # Clusters 1.1 and 1.10 are different labels.
         return labels
     values = pd.Series(np.append(numbers, np.nan)[codes])
-    if all(text.lstrip("+-").isdigit() for text in texts):
+    if (abs(numbers) < 2**53).all() and not (numbers % 1).any():
         return values.astype("Int64" if (codes < 0).any() else "int64")
     return values

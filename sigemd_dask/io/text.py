@@ -15,7 +15,7 @@ from sigemd_dask.io.numbers import NumberParser, is_number
 from sigemd_dask.io.scratch import Piece, PiecedMatrix, Scratch
 from sigemd_dask.io.selection import match_names
 from sigemd_dask.io.source import LazyCellTable, ReaderOptions, Source
-from sigemd_dask.io.tables import MISSING, TextTable, inspect_table
+from sigemd_dask.io.tables import MISSING, TextTable, inspect_table, tidy
 
 ORIENTATIONS = ("genes-by-cells", "cells-by-genes")
 PIECE_ENTRIES = 2**21
@@ -75,8 +75,8 @@ def _label_columns(table: TextTable) -> list[int]:
     if header[0] and names and all(map(is_number, names)) and len(set(names)) < len(names):
         raise InputError(f"{location} starts with values, not with a header. Add a first line that names the columns.")
     first = [row[0] for row in table.head]
-    if all(map(is_number, first)) and len(set(first)) < 0.9 * len(first):
-        raise InputError(f"The first column of {location} holds values, not names. Add one that names the rows.")
+    if not any(first) or (all(map(is_number, first)) and len(set(first)) < 0.9 * len(first)):
+        raise InputError(f"The first column of {location} holds no names. Put the names of the rows first.")
     is_row_number = first in ([str(row + origin) for row in range(len(first))] for origin in (0, 1))
     return [1, *labels[2:], 0] if is_row_number and 1 in words else labels
 
@@ -99,7 +99,7 @@ def _read_wide(
             if _SUMMARY.fullmatch(row[0].strip()):
                 summaries.append(row[0])
                 continue
-            described.append([row[column].strip() for column in labels])
+            described.append([tidy(row[column]) for column in labels])
             fields = np.array(row, object)[kept]
             columns = np.flatnonzero(fields != "0")
             values = _parse(table, parser, fields[columns].tolist(), f"line {line}")
@@ -139,7 +139,7 @@ def _read_long(
     pieces, rows = [], table.rows()
     while batch := list(islice(rows, PIECE_ENTRIES // 4)):
         coordinates = tuple(
-            np.array([numbers.setdefault(row[column].strip(), len(numbers)) for _, row in batch], np.int32)
+            np.array([numbers.setdefault(tidy(row[column]), len(numbers)) for _, row in batch], np.int32)
             for column, numbers in zip(labels, numbering, strict=True)
         )
         values = _parse(table, parser, [row[2] for _, row in batch], f"lines {batch[0][0]} to {batch[-1][0]}")

@@ -42,7 +42,8 @@ REFUSED = {
     CLEAN + "D,1,": "Line 5 .* 3 fields",
     CLEAN.replace("2,0\n", "2,0,9\n") + "D,1,1,1": "Line 3 .* 5 fields",
     "A,0,0,1\nB,0,2,0\nC,3,0,4\n": "not with a header",
-    "c1,c2\n0,1\n0,2\n1,0\n": "holds values, not names",
+    "c1,c2\n0,1\n0,2\n1,0\n": "holds no names",
+    "gene,c1,c2\n,0,1\n,2,0\n": "holds no names",
     ",A,B\nAAACCTGAGCGATA-1,1,2\nAAACCTGAGCGATC-1,0,2\n": "seem to be cells",
     "cell,type\nc1,T\nc2,B\n": "cell annotations",
     "": "holds no table",
@@ -54,6 +55,7 @@ TABLES = {
     "title of two fields": "Exported,3 May\n" + LABELS,
     "R": LABELS.removeprefix("cell,").replace(",", "\t"),
     "names in a later column": "type,cell,dose\nT cell,c3,2.5\nNone,c1,1\nT cell ,c2,\n",
+    "invisible differences": LABELS.replace("c3,T cell", "c3,T\xa0cell"),
     "repeated rows": LABELS + LABELS,
 }
 
