@@ -148,9 +148,8 @@ def _print_markers(seeds):
         set(sd.run(adata, "cell_type", groups="NK").table.query("significant")["gene"])
         for adata in _both_scales(s.pbmc())
     )
-    print(
-        f"| NK cells: calls from counts and from log1p | 90% in common | {len(first & second) / len(first | second):.0%} |"
-    )
+    common = len(first & second) / len(first | second)
+    print(f"| NK cells: calls from counts and from log1p | 90% in common | {common:.0%} |")
 
 
 def main():

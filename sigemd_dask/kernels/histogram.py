@@ -173,8 +173,8 @@ def _append_stratum(
     filled += 1
     for index in range(low, high + 1):
         # The chances are rounded, so thinned cells can add up to a hair more than there are.
-        of_group = min(np.int64(by_bin[GROUP, index]), group)
-        of_reference = min(np.int64(by_bin[REFERENCE, index]), reference)
+        of_group = min(int(by_bin[GROUP, index]), group)
+        of_reference = min(int(by_bin[REFERENCE, index]), reference)
         by_bin[GROUP, index] = by_bin[REFERENCE, index] = 0
         atom = atoms[filled]
         atom.bin, atom.group, atom.pooled = index, of_group, of_group + of_reference

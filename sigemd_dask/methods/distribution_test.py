@@ -155,7 +155,7 @@ class DistributionTest(Method):
         def stage(name: str, columns: Callable[[Batch], Columns], *names: str) -> Callable[[], Any]:
             return lambda: column_stage(job, self, name, engine.map_genes(name, self._stage, setup, columns), names)
 
-        stages = {
+        stages: dict[str, Callable[[], Any]] = {
             "expression": partial(expression_stage, job),
             "zero_model": stage("zero-model", Batch.zero_columns, "zero_pvalue", "zeros"),
             **imputed,

@@ -164,7 +164,7 @@ class _Grid:
         stratum = (terms["binning"] + width // 2) // width
         half = 2 * (stratum - stratum.min()) + (np.arange(len(terms)) >= len(own))
         cells = np.bincount(half, terms["sign"] * self._sizes[terms["slot"]], half.max() // 2 * 2 + 2).reshape(-1, 2)
-        two_sided = (cells > 0).all(1)
+        two_sided = cells.min(1) > 0
         order = np.lexsort((terms["binning"], half))
         order = order[two_sided[half[order] // 2]]
         strata = np.zeros(np.count_nonzero(two_sided), STRATUM)

@@ -72,7 +72,7 @@ class SigEMD(DistributionTest):
             "in their batch." if depth.log_depth is None else "at their depth; match_depth=False compares all cells."
         )
         zeros = "keep" if depth.panel and self.zeros == "auto" else self.zeros
-        zero_model = make_zero_model(design, depth.covariate, (matching.kept < 1).any(1), covariates)
+        zero_model = make_zero_model(design, depth.covariate, matching.kept.min(1) < 1, covariates)
         findings = Findings(
             depth.notes,
             dict.fromkeys(too_few, reason) | zero_model.confounded,

@@ -64,7 +64,7 @@ def _column_frame(block: Columns, design: Design, method: Method) -> Columns:
     columns = {name: values[[row.comparison for row in design.rows]] for name, values in block.items()}
     mirrored, mirror = np.array([[row.mirrored] for row in design.rows]), method.mirror(columns)
     columns = {name: np.where(mirrored, mirror[name], values) for name, values in columns.items()}
-    columns["row"], columns["gene"] = np.indices(next(iter(columns.values())).shape)
+    columns |= zip(("row", "gene"), np.indices(next(iter(columns.values())).shape), strict=True)
     for name in method.labels.keys() & columns.keys():
         columns[name] = np.array(method.labels[name])[columns[name]]
     return {name: values.ravel() for name, values in columns.items()}

@@ -141,7 +141,7 @@ def _take(urn: np.ndarray, kinds: int, size: int, picks: int, state: int) -> int
 def _hypergeometric(marked: int, size: int, picks: int, chance: float) -> int:
     """Invert the distribution of the marked balls among `picks`, stepping outward from its mode."""
     least, most = max(0, picks + marked - size), min(marked, picks)
-    mode = min(max(np.int64((picks + 1) * (marked + 1) / (size + 2)), least), most)
+    mode = min(max(int((picks + 1) * (marked + 1) / (size + 2)), least), most)
     spare = size - marked - picks
     above = below = math.exp(
         log_choose(marked, mode) + log_choose(size - marked, picks - mode) - log_choose(size, picks)

@@ -89,14 +89,14 @@ def weighted_log_p(
     draws = 0
     while draws < MOST_DRAWS and (draws < 2 * ROUND or squares - total * total / draws >= (tolerance * total) ** 2):
         for used in range(n_used * (ROUND // n_used)):
-            tilt = np.int64(tilts[3, used % n_used])
+            tilt = int(tilts[3, used % n_used])
             state = _draw(atoms, strata, columns, chances[tilt], completions[tilt], state)
             distance, signed = statistics(columns)
             draws += 1
             if distance >= threshold:
                 density = 0.0
                 for other in range(n_used):
-                    tilt = np.int64(tilts[3, other])
+                    tilt = int(tilts[3, other])
                     density += exp(thetas[tilt] * signed - log_norms[tilt] + log_scale)
                 total += n_used / density
                 squares += (n_used / density) ** 2

@@ -177,7 +177,7 @@ def _cut_segments(columns: np.ndarray) -> int:
         total += columns[index].gap * math.sqrt(max(columns[index].expected * (cells - columns[index].expected), 0.0))
     segment, passed, previous = -1, 0.0, -1
     for index in range(len(columns)):
-        part = index if len(columns) <= SEGMENTS else min(np.int64(SEGMENTS * passed / total), SEGMENTS - 1)
+        part = index if len(columns) <= SEGMENTS else min(int(SEGMENTS * passed / total), SEGMENTS - 1)
         segment += part != previous
         columns[index].segment, previous = segment, part
         passed += columns[index].gap * math.sqrt(max(columns[index].expected * (cells - columns[index].expected), 0.0))
