@@ -8,6 +8,7 @@ import dask
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,9 +20,9 @@ from tests.inputs import writers as w
 
 
 def test_to_linear():
-    values = np.tile(np.random.default_rng(0).uniform(0, 25, 9000).astype(np.float32), 2)
+    values = np.r_[0, 1e-30, 1e-8, np.arange(41), np.random.default_rng(0).uniform(0, 40, 9000)].astype(np.float32)
     np.testing.assert_allclose(to_linear(values, "log1p"), np.expm1(values.astype(float)), rtol=1e-14)
-    np.testing.assert_allclose(to_linear(values, "log2"), 2 ** values.astype(float) - 1, rtol=1e-12)
+    np.testing.assert_allclose(to_linear(values, "log2"), scipy.special.powm1(2, values.astype(float)), rtol=1e-14)
     np.testing.assert_array_equal(to_linear(values, "normalized"), values)
 
 
