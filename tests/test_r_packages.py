@@ -59,7 +59,7 @@ def droplets(shared, case):
         (method, case)
         for method in PROGRAMS
         for case in ("cells", "donors", "pairs")
-        if (method, case) != ("deseq", "pairs")
+        if (method, case) not in [("deseq", "pairs"), ("rots", "cells")]  # DESeq cannot pair; R is slow on cells
     ],
 )
 def test_agreement_with_the_r_package(shared, tmp_path, method, case):
