@@ -42,6 +42,7 @@ SHAPES = {
     "3 against 15, the 3 a third as deep": {"a": 3, "b": 15, "cells": (30, 300), "depth_of_a": 1 / 3},
     "3 against 15, the 3 thrice as deep": {"a": 3, "b": 15, "cells": (30, 300), "depth_of_a": 3},
     "9 against 9 in 3 uneven batches": {"a": 9, "b": 9, "cells": (30, 300), "batches": 3},
+    "30 against 30 with a tenth of the cells": {"a": 30, "b": 30, "cells": (10, 20), "cells_of_a": 10},
     "500 against 500": {"a": 500, "b": 500, "cells": (10, 15)},
 }
 # Each job's groupby, options and target in seconds.

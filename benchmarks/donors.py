@@ -8,12 +8,12 @@ import scipy.sparse as sp
 
 def donors(
     a=4, b=4, pairs=0, cells=(40, 120), genes=600, changed=0, change="level", fold=2, seed=0,
-    spread=0.2, depth_spread=0.2, depth_of_a=1.0, batches=0, mean=0.5,
+    spread=0.2, depth_spread=0.2, depth_of_a=1.0, cells_of_a=1, batches=0, mean=0.5,
 ):  # fmt: skip
     """Negative binomial counts of `a` and `b` unpaired donors and `pairs` that are on both sides.
 
     Args:
-        cells: a sample's cells are log-uniform in this range.
+        cells: a sample's cells are log-uniform in this range, and side "a" has `cells_of_a` times as many.
         changed: the first genes differ on side "a": `fold` times up or down ("level"), with 60% of the cells silenced
             ("detection"), or with half silenced and the rest doubled ("shape").
         spread: the typical deviation of a gene's log mean between donors. Genes differ in it, with a long tail.
@@ -23,7 +23,7 @@ def donors(
     rng = np.random.default_rng(seed)
     donor = np.concatenate([np.arange(a + pairs), np.arange(a, a + pairs + b)])
     in_a = np.arange(len(donor)) < a + pairs
-    sizes = np.exp(rng.uniform(*np.log(cells), len(donor))).round().astype(int)
+    sizes = np.exp(rng.uniform(*np.log(cells), len(donor))).round().astype(int) * np.where(in_a, cells_of_a, 1)
     spreads = (spread * rng.lognormal(0, 0.6, genes)).clip(max=1.5)
     effects = rng.normal(size=(a + pairs + b, genes))[donor] * spreads
     if pairs:

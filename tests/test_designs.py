@@ -141,8 +141,15 @@ def test_excluded_cells_are_as_if_absent(cells):
 
 @pytest.mark.parametrize(
     ("column", "labels", "evident"),
-    [("donor_id", 6, True), ("Patient", 4, True), ("orig.ident", 4, True), ("donor", 2, False), ("donor_age", 6, False), ("sample_id", 240, False)],
-)  # fmt: skip
+    [
+        ("donor_id", 6, True),
+        ("Patient", 4, True),
+        ("orig.ident", 4, True),
+        ("donor", 2, False),
+        ("donor_age", 6, False),
+        ("sample_id", 240, False),
+    ],
+)
 def test_summary_points_to_an_evident_donor_column(cells, column, labels, evident):
     adata = cells[:, :50].copy()
     adata.obs[column] = np.arange(adata.n_obs) % labels

@@ -101,7 +101,7 @@ def test_finds_each_kind_of_change(change):
 
 def test_pairs_are_recognised_and_gain_power():
     adata = donors(0, 0, pairs=5, changed=60, spread=0.5)
-    assert run(adata, sample="donor").comparisons["pairs"].tolist() == [5, 5]
+    assert run(adata, sample="donor").comparisons["samples_paired"].tolist() == [5, 5]
     paired = between(adata)["significant"][:60].sum()
     adata.obs["donor"] += adata.obs["side"]
     assert paired > 10 + 2 * between(adata)["significant"][:60].sum()
@@ -165,7 +165,7 @@ def test_small_samples_are_left_out_and_reported(study):
     adata = study[(study.obs["donor"] != "d0") | (study.obs.groupby("donor").cumcount() < 9)].copy()
     result = run(adata, sample="donor", reference="b")
     used = result.comparisons.iloc[0]
-    assert (used["samples_group"], used["samples_reference"], used["pairs"]) == (4, 5, 2)
+    assert (used["samples_group"], used["samples_reference"], used["samples_paired"]) == (4, 5, 2)
     assert used["matched_group"] == used["cells_group"] - 9
     assert "under 10 cells on a side: 'd0'" in repr(result)
 
@@ -234,7 +234,7 @@ def test_stages_and_command(study, tmp_path):
         [
             "run",
             str(tmp_path / "study.h5ad"),
-            *"--groupby side --reference b --sample donor --out".split(),
+            *["--groupby", "side", "--reference", "b", "--sample", "donor", "--out"],
             str(tmp_path / "out.csv"),
         ]
     )
@@ -245,5 +245,5 @@ def test_stages_and_command(study, tmp_path):
 
 def test_interferon_response_of_eight_paired_donors(shared):
     result = run(shared / "data/expression/kang2018_ifnb_8donors.h5ad", "condition", sample="donor", reference="ctrl")
-    assert result.comparisons["pairs"].tolist() == [8]
+    assert result.comparisons["samples_paired"].tolist() == [8]
     assert {"ISG15", "IFI6", "IFIT1", "MX1"} <= set(result.table.query("significant and shift > 0")["gene"])

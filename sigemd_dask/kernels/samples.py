@@ -20,7 +20,7 @@ SCORES = 4
 QUARTILE = 0.67
 NO_VARIANCE = 1e-9
 
-# A slot's part in a unit, which is a sample's cells on one side. `cells` is negative where a group is taken out of its pool.
+# A slot's part in a unit (a sample's cells on one side). `cells` is negative where a group is taken out of its pool.
 SAMPLE_TERM = np.dtype(
     [
         ("slot", np.int32),

@@ -91,7 +91,7 @@ def lay_out(design: Design, depth: Depth, covariates: Covariates | None, survey:
         for fact, values in by_side.items()
         for name, side in (("group", GROUP), ("reference", REFERENCE))
     }
-    findings = Findings(tuple(notes), skipped, depth.details, {"pairs": pairs} | by_comparison)
+    findings = Findings(tuple(notes), skipped, depth.details, {"samples_paired": pairs} | by_comparison)
     return Layout(
         Tallier(design, depth.levels, cell_records(slots.slot_of_cell, depth.levels, depth.covariate), slots.slots),
         _scales(depth.levels, np.array(list(binnings)), np.array(list(thinnings)[1:]), bin_size),

@@ -146,7 +146,7 @@ class SampleSlots:
             halves = np.bincount(2 * members.batch + members.unit % 2, minlength=2 * self._batches).reshape(-1, 2)
             usable = ~small[of_member]
             if halves.any(0).all():
-                usable &= halves.all(1)[members.batch]
+                usable &= halves[members.batch].all(1)
             if usable.all():
                 return Units(members, codes, of_member, cells, np.concatenate(too_small))
             members = members.where(usable)
