@@ -6,8 +6,8 @@ ATLAS.h5ad holds CSR counts and obs.cell_type. Each step runs in a process of it
 Run any step once on a small file first, so that the kernels are compiled. The targets, for 500,000 cells on two cores:
 
     ingest           within 1.5 GiB, 2 bytes an entry, and the time of `anndata`
-    file             at most half the time of `illico-file`
-    memory           at most half the time of `illico-memory`
+    file             at most half the sum of `illico`'s two times: reading and normalising, and testing
+    memory           at most half `illico`'s second time
     file (repeated)  within 2 GiB, and 4.5 times the time of `file` on the atlas
 
 `repeat` writes FOLDER/repeated.h5ad, the atlas four times over, and `cellxgene` writes FOLDER/cellxgene.h5ad, the atlas
@@ -28,6 +28,7 @@ import anndata as ad
 import h5py
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 import sigemd_dask as sd
 
@@ -48,9 +49,14 @@ def ingest(atlas, folder, layer=None):
     shutil.rmtree(written)
 
 
-def normalised(adata):
+def normalised(atlas):
     import scanpy as sc
 
+    # read_h5ad may widen the indices to 64 bits, which takes longer, and which illico refuses.
+    obs, var, indptr = read_tables(atlas)
+    with h5py.File(atlas) as file:
+        arrays = file["X/data"][...], file["X/indices"][...], indptr.astype(np.int32)
+    adata = ad.AnnData(sparse.csr_matrix(arrays, (len(obs), len(var))), obs, var)
     sc.pp.normalize_total(adata, target_sum=1e4)
     sc.pp.log1p(adata)
     return adata
@@ -109,9 +115,8 @@ STEPS = {
     "ingest-raw": lambda atlas, folder: ingest(atlas, folder, "raw"),
     "anndata": lambda atlas, _: timed(lambda: ad.read_h5ad(atlas).X.tocsc()),
     "file": lambda atlas, folder: timed(sd.run, atlas, "cell_type", scratch=folder),
-    "illico-file": lambda atlas, _: timed(lambda: illico(normalised(ad.read_h5ad(atlas)))),
-    "memory": lambda atlas, _: timed(sd.run, normalised(ad.read_h5ad(atlas)), "cell_type"),
-    "illico-memory": lambda atlas, _: timed(illico, normalised(ad.read_h5ad(atlas))),
+    "memory": lambda atlas, _: timed(sd.run, normalised(atlas), "cell_type"),
+    "illico": lambda atlas, _: timed(illico, timed(normalised, atlas)),
     "repeat": repeat,
     "cellxgene": cellxgene,
 }
