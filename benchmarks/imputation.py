@@ -2,7 +2,7 @@
 
     python -m benchmarks.imputation published          R's rule on the Islam data, on one core
     python -m benchmarks.imputation atlas STORE...     by cell_type, on stores of growing size
-    python -m benchmarks.imputation calls [--seeds 3] [--only TEXT]
+    python -m benchmarks.imputation calls [--seeds 1] [--only TEXT]
 
 Prints the figures of docs/imputation.md. The first two exit with 1 if a target is missed.
 """
@@ -102,7 +102,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (published, atlas, calls)}
     parser.add_argument("part", choices=parts)
     parser.add_argument("stores", nargs="*")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--only", default="")
     arguments = parser.parse_args()
     if arguments.part == "atlas" and not arguments.stores:

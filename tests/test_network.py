@@ -166,6 +166,7 @@ def test_data_frames_and_scores():
         ("genes.txt", b"A\nB\nC\n", {}, "two columns"),
         ("empty.tsv", b"", {}, "no table"),
         ("loops.tsv", b"A\tA\nB\tB\n", {}, "no edge between"),
+        ("dirty.csv", b"from,to,score\nA,B,1\nB,C,2*\n", {"min_score": 1}, "must be numbers"),
         ("cut.zip", b"PK\x03\x04", {}, "Cannot read"),
         ("cut.tsv.gz", gzip.compress(b"A\tB\n" * 100_000)[:-30], {}, "Cannot read"),
         ("plain.tsv", b"A\tB\nB\tC\n", {"min_score": 1}, "needs a column"),

@@ -14,6 +14,7 @@ from sigemd_dask.errors import InputError, examples
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.network_tables import Table, files_in, table_of
 from sigemd_dask.io.numbers import is_number
+from sigemd_dask.io.tables import MISSING
 
 # Common name, Latin name and NCBI taxonomy ids. BioGRID files the yeasts under their reference strains.
 ORGANISMS = (
@@ -166,8 +167,8 @@ def _read_rows(table: Table, network: Network) -> _Rows:
     if min_score is None and of_string:
         min_score = STRING_MEDIUM_CONFIDENCE
     columns = table.read(ends if min_score is None or score is None else [*ends, score])
-    if min_score is not None:
-        kept = _scoring(columns[2], min_score, of_string, table.name)
+    if min_score is not None and score is not None:
+        kept = _scoring(columns[2], min_score, of_string, table.name, table.header[score])
         columns = [column[kept] for column in columns[:2]]
     if table.may_lack_header and not named_ends and score is None:
         # If it is a header after all, it makes an edge that matches no gene.
@@ -200,11 +201,16 @@ def _with_first(value: str, column: pd.Series) -> pd.Series:
     return pd.concat([pd.Series([value], dtype=column.dtype), column], ignore_index=True)
 
 
-def _scoring(column: pd.Series, min_score: float, of_string: bool, name: str) -> np.ndarray:
+def _scoring(column: pd.Series, min_score: float, of_string: bool, name: str, header: str) -> np.ndarray:
     """Which rows reach the score. One without a score does not."""
-    scores = pd.to_numeric(column.cat.categories.astype(str).str.strip('"').str.replace(",", "."), "coerce").to_numpy()
-    if np.isnan(scores).all():
-        raise InputError(f"The scores in {name} are no numbers: {examples(column.cat.categories, 3)}.")
+    texts = column.cat.categories.astype(str).str.strip(' "')
+    scores = pd.to_numeric(texts.str.replace(",", "."), "coerce").to_numpy()
+    unreadable = np.isnan(scores) & ~texts.isin([*MISSING, "-", header])
+    if unreadable.any() or np.isnan(scores).all():
+        found = examples(texts[unreadable], 3) or "none"
+        raise InputError(
+            f"The scores in {name} must be numbers, but it has {found}. Mend them, or leave out min_score."
+        )
     best = np.nanmax(scores)
     if of_string:  # its downloads score out of 1000, and its web pages out of 1
         scores, min_score = (
