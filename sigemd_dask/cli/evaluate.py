@@ -13,6 +13,7 @@ from typing import Any
 from sigemd_dask.cli import run, simulate
 from sigemd_dask.cli.cluster import add_cluster_arguments, chosen_cluster
 from sigemd_dask.cli.ingest import add_input_arguments, input_options
+from sigemd_dask.cli.options import add_sections, given_options
 
 _AS_IN_RUN = {name: settings for section in run.OPTIONS.values() for name, settings in section.items()}
 OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
@@ -58,10 +59,7 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", nargs="?", help="whatever `sigemd run` reads (default: the built-in simulation)")
-    for title, options in OPTIONS.items():
-        section = parser.add_argument_group(title)
-        for name, settings in options.items():
-            section.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **settings)
+    add_sections(parser, OPTIONS)
     add_input_arguments(parser)
     add_cluster_arguments(parser)
 
@@ -69,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from sigemd_dask.evaluation.comparison import evaluate
 
-    given = {name: value for name, value in vars(arguments).items() if any(name in part for part in OPTIONS.values())}
+    given = given_options(arguments, OPTIONS)
     simulation = {name.partition("_")[2]: given.pop(name) for name in OPTIONS["the simulation"] if name in given}
     with chosen_cluster(arguments):
         print(evaluate(arguments.source, simulation=simulation or None, **given, **input_options(arguments)))

@@ -12,6 +12,7 @@ from typing import Any
 from sigemd_dask.cli.cluster import add_cluster_arguments, chosen_cluster
 from sigemd_dask.cli.ingest import add_input_arguments, input_options
 from sigemd_dask.cli.optional_stages import add_stage_arguments, stage_options
+from sigemd_dask.cli.options import add_sections, given_options
 from sigemd_dask.methods import METHODS
 
 # The options of `sd.run` by section of the help. One that is not given is not passed on, so defaults stand once.
@@ -56,10 +57,7 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", help="a store, or any file that `sigemd ingest` reads")
     parser.add_argument("--groupby", required=True, metavar="COLUMN", help="the obs column whose labels are compared")
-    for title, options in OPTIONS.items():
-        section = parser.add_argument_group(title)
-        for name, settings in options.items():
-            section.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **settings)
+    add_sections(parser, OPTIONS)
     add_stage_arguments(parser)
     add_input_arguments(parser)
     add_cluster_arguments(parser)
@@ -69,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from sigemd_dask.api import plan
 
-    given = {name: value for name, value in vars(arguments).items() if any(name in part for part in OPTIONS.values())}
+    given = given_options(arguments, OPTIONS)
     given |= stage_options(arguments)
     with ExitStack() as stack:
         if not arguments.dry_run:

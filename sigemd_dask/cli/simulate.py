@@ -10,6 +10,7 @@ import argparse
 from typing import Any
 
 from sigemd_dask.cli.ingest import add_input_arguments, input_options
+from sigemd_dask.cli.options import add_sections, given_options
 from sigemd_dask.errors import InputError
 
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -26,12 +27,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "depth_ratio": {"type": float, "metavar": "RATIO", "help": "the treated cells' depth over the controls'"},
     "overwrite": {"action": "store_true", "help": "replace out if it exists"},
 }
+SECTIONS = {"what to simulate": OPTIONS}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", help="an .h5ad file, or a store that ends in .zarr")
-    for name, settings in OPTIONS.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **settings)
+    add_sections(parser, SECTIONS)
     section = parser.add_argument_group("what to imitate")
     section.add_argument("--like", metavar="SOURCE", help="your own data (default: built-in summaries of public data)")
     section.add_argument("--like-cells", metavar="QUERY", help="only the cells that meet a query on its obs")
@@ -46,6 +47,6 @@ def execute(arguments: argparse.Namespace) -> None:
     reading |= {name: value for name in ("cells", "groupby") if (value := getattr(arguments, f"like_{name}"))}
     if reading and arguments.like is None:
         raise InputError("The options of what to read describe the data to imitate. Name that with --like.")
-    given = {name: value for name, value in vars(arguments).items() if name in OPTIONS}
+    given = given_options(arguments, SECTIONS)
     simulate(arguments.out, like=arguments.like, like_options=reading, **given)
     print(f"Wrote {arguments.out}: obs.condition labels the cells, and var.category says which genes differ.")
