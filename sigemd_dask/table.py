@@ -14,7 +14,7 @@ import pandas as pd
 
 from sigemd_dask.design import Row
 from sigemd_dask.engine.passes import Folder
-from sigemd_dask.io.files import reporting_full_disk
+from sigemd_dask.io.files import check_writable, reporting_full_disk
 from sigemd_dask.io.memory import runs_of
 from sigemd_dask.io.scratch import FULL_SCRATCH_REMEDY
 from sigemd_dask.methods.base import Columns, Method, with_pvalues
@@ -32,7 +32,7 @@ class Blocks:
     """
 
     def __init__(self, scratch: Folder = None) -> None:
-        self._folder = Path(scratch or tempfile.gettempdir()).expanduser()
+        self._folder = check_writable(Path(scratch or tempfile.gettempdir(), "blocks"), overwrite=True).parent
         self._folder.mkdir(parents=True, exist_ok=True)
         self._file = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY, dir=str(self._folder))  # noqa: SIM115
         self._places: dict[int, tuple[int, int, np.dtype]] = {}  # offset, genes and record of each block

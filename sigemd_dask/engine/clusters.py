@@ -162,7 +162,7 @@ def _slurm(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
     if "security" not in options:
         # Every user of the machine room can reach the scheduler, and it runs whatever it is sent.
         options = {"security": Security() if Security().tls_ca_file else _temporary_keys(), **options}
-    chosen = {
+    chosen: dict[str, Any] = {
         "processes": setting("processes") or 1,
         "python": setting("python") or shlex.quote(sys.executable),
         "shared_temp_directory": setting("shared_temp_directory") or "~",

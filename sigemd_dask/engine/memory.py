@@ -1,4 +1,7 @@
-"""How much memory a job takes in each process that works on it. benchmarks/cluster.py measures the constants."""
+"""How much memory a job takes in each process that works on it.
+
+The constants are what `benchmarks.cluster memory` measures for the default method, and about 40% more.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

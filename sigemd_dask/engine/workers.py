@@ -1,6 +1,7 @@
 """The workers of a distributed Client: waiting for them, and checking that they can do the job."""
 
 import asyncio
+import ctypes
 import hashlib
 import pickle
 import sys
@@ -23,6 +24,7 @@ from sigemd_dask.version import __version__
 TIMEOUT_SETTING = "sigemd.queue-timeout"
 FIRST_REMINDER_SECONDS, LONGEST_SILENCE_SECONDS = 5.0, 300.0
 POLL_SECONDS = 0.2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 IS_NESTED = ContextVar("is_nested", default=False)
 
@@ -67,7 +69,16 @@ def with_release(expected: str, function: Callable[..., Any], *arguments: Any) -
     """Guards a task against a worker that joined after the others were checked."""
     if release() != expected:
         raise _other_release("A worker", release(), expected)
+    _reuse_freed_memory()
     return function(*arguments)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Dask's nanny has glibc hand every freed array back, so each block would fault its pages in anew."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
 
 
 def _other_release(who: str, found: str, expected: str) -> InputError:
@@ -139,6 +150,8 @@ def check_workers(folders: Sequence[Path] = (), read: Callable[[], Any] | None =
 
 
 async def _obstacle(folders: Sequence[Path], pickled_read: bytes) -> str | None:
+    _reuse_freed_memory()
+
     def look() -> str | None:
         for folder in folders:
             try:
