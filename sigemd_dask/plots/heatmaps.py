@@ -37,8 +37,9 @@ def heatmap(
     numbers = candidates(result, group, within)
     if len(numbers) > MOST_COMPARISONS:
         numbers = np.sort(result.summary.iloc[numbers].nlargest(MOST_COMPARISONS, "called").index)
-    table = result.table.assign(number=comparison_numbers(result.table, result.comparisons))
-    rows = table[table["number"].isin(numbers)]
+    rows = result.table[result.table["group"].isin(result.comparisons["group"].iloc[numbers])]
+    rows = rows.assign(number=comparison_numbers(rows, result.comparisons))
+    rows = rows[rows["number"].isin(numbers)]
     every = rows[rows["number"] == numbers[0]]
     # A name that several genes share cannot be followed from one comparison to the next.
     single = every.drop_duplicates("gene", keep=False)
