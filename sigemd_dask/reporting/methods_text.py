@@ -76,7 +76,7 @@ def _design(result: Result) -> Iterator[str]:
     sizes = ""
     if "samples_group" in comparisons:
         sizes = f", {_span(comparisons['samples_group'])} against {_span(comparisons['samples_reference'])}"
-    if (pairs := comparisons.filter(like="pair").sum(axis=1)).any():
+    if (pairs := comparisons.filter(["samples_paired"]).sum(axis=1)).any():
         sizes += f", of which {_span(pairs)} had cells on both sides and were paired"
     enough = f"with at least {FEWEST_CELLS_IN_SAMPLE} cells"
     yield f"The replicates were the samples in {options['sample']!r} {enough}{sizes}."
