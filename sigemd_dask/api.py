@@ -97,6 +97,7 @@ def plan(
     require_number("fdr", fdr, 0, 1)
     require_choice("correct", correct, ("comparison", "all"))
     require_integer("seed", seed, 0)
+    require_number("seed", seed, -1, 2**62)
     if block_entries is not None:
         require_integer("block_entries", block_entries, 1)
     output = None if out is None else Output.checked(out, overwrite, source, obs, getattr(network, "path", network))

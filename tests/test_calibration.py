@@ -5,7 +5,9 @@ import pytest
 
 from benchmarks import calibration, scenarios
 from benchmarks.calibration import calls
-from tests.generated import by_gene, droplets, run
+from sigemd_dask.kernels.tally import count_levels, lowest_counts
+from sigemd_dask.methods.levels import CountLevels
+from tests.generated import as_anndata, by_gene, droplets, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
@@ -102,3 +104,29 @@ def test_a_real_panel_calls_its_markers_up(shared):
     assert len(found) == 7
     assert (found["up"] >= 54).all()
     assert not found["down"].any()
+
+
+def test_many_markers_that_are_on_or_off_do_not_explain_each_other_away():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(0, 0.3, (200, 1)) * np.ones(1000))
+    counts[:100, :200] = rng.poisson(1, (100, 200)) + 1
+    counts[100:, :200] = rng.random((100, 200)) < 0.03
+    assert by_gene(as_anndata(counts, ["a"] * 100 + ["b"] * 100))["significant"][:200].all()
+
+
+def test_thinning_keeps_the_mean_of_large_counts():
+    levels = CountLevels("counts", None, None, 3e9)
+    typical = np.arange(3000)
+    expected = levels.thinnings(np.array([0.7]))[0][count_levels(typical.astype(np.uint16))]
+    lowest = lowest_counts(expected.shape[1])
+    means = expected @ ((lowest[:-1] + lowest[1:] - 1) / 2)
+    np.testing.assert_allclose(expected.sum(1), 1, 1e-5)
+    for start, stop in ((0, 32), (32, 64), (64, 128), (1024, 2048)):
+        assert means[start:stop].mean() == pytest.approx(0.7 * typical[start:stop].mean(), rel=1e-3)
+
+
+def test_a_few_designed_values_are_not_taken_for_normalized_counts():
+    values = np.full((60, 600), 2.0)
+    values[:30, 0] = 5
+    table = by_gene(as_anndata(values, ["a"] * 30 + ["b"] * 30), scale="normalized")
+    assert table["significant"].tolist() == [True] + [False] * 599

@@ -23,7 +23,7 @@ MOST_DOMINANT_GENES = 64
 # Normalised values are turned back into counts if this share of cells hold whole multiples of one value...
 RECOVERABLE_SHARE = 0.98
 # ...and that is no accident of a cell's having few values.
-RECOVERABLE_GENES, RECOVERABLE_MULTIPLE = 10, 2.5
+RECOVERABLE_GENES, RECOVERABLE_MULTIPLE = 10, 1.5
 # The zero model takes whole numbers, so log2 depth is given to it in these steps.
 COVARIATE_STEPS = 256
 
@@ -84,11 +84,10 @@ def measure_depth(job: Job, match_depth: bool, bin_size: float) -> Delayed:
 
 
 def _counts_are_recoverable(survey: Survey, used: np.ndarray) -> bool:
-    units = survey.unit[used]
+    multiples = survey.largest[used] / survey.unit[used]
     return bool(
-        np.isfinite(units).mean() >= RECOVERABLE_SHARE
+        (multiples > RECOVERABLE_MULTIPLE).mean() >= RECOVERABLE_SHARE
         and np.median(survey.detected[used]) >= RECOVERABLE_GENES
-        and np.nanmedian(survey.largest[used] / units) >= RECOVERABLE_MULTIPLE
     )
 
 

@@ -24,7 +24,7 @@ from sigemd_dask.methods.stages import column_stage, expression_stage, histogram
 from sigemd_dask.methods.summary import summarize
 from sigemd_dask.methods.zero_model import LEVEL, ZeroModel
 
-FINEST_BIN = 0.01
+FINEST_BIN, COARSEST_BIN = 0.01, 10
 PERMUTATIONS_PER_TASK = 32 * LANES
 MOST_PERMUTATION_TASKS = 64
 # The codes of the `zeros` column.
@@ -118,7 +118,7 @@ class DistributionTest(Method):
     impute: Imputation | bool
 
     def __post_init__(self) -> None:
-        require_number("bin_size", self.bin_size, FINEST_BIN * 0.999)
+        require_number("bin_size", self.bin_size, FINEST_BIN * 0.999, COARSEST_BIN)
         if self.permutations is not None:
             require_integer("permutations", self.permutations, 1)
         object.__setattr__(self, "impute", checked_imputation(self.impute))

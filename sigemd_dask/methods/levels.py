@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import betainc
 
 from sigemd_dask.io.dataset import GeneBlock, Survey
 from sigemd_dask.kernels.scales import to_linear
@@ -11,6 +11,10 @@ from sigemd_dask.kernels.tally import count_levels, lowest_counts
 
 # A value on a bin's upper edge belongs to that bin in spite of rounding.
 EDGE_TOLERANCE = 1e-7
+# Enough for any 64-bit count.
+MOST_COUNT_LEVELS = 1000
+COUNTS_PER_LEVEL = 4
+NEGLIGIBLE_DEVIATIONS = 10
 
 
 def bin_of(log2_values: np.ndarray, bin_size: float) -> np.ndarray:
@@ -51,18 +55,28 @@ class CountLevels:
 
     def thinnings(self, keep_chances: np.ndarray) -> np.ndarray:
         """For each chance of keeping a count, the binomial probability that one level becomes another."""
-        counts = np.round(self.typical_counts())[:, None]
-        highest = np.minimum(lowest_counts(len(counts))[1:] - 1, counts)
-        thinnings = np.empty((len(keep_chances), len(counts), len(counts)), np.float32)
-        for number, chance in enumerate(keep_chances):
-            thinnings[number] = np.diff(bdtr(highest, counts.astype(np.int64), chance), prepend=0)
+        lowest = self._lowest_counts()
+        highest = lowest[1:] - 1
+        thinnings = np.zeros((len(keep_chances), len(highest), len(highest)), np.float32)
+        # A level stands for counts from all over its range: its middle alone would leave gaps, or round one way.
+        for position in (np.arange(COUNTS_PER_LEVEL) + 0.5) / COUNTS_PER_LEVEL:
+            counts = np.floor(lowest[:-1] + position * np.diff(lowest))[:, None]
+            for number, chance in enumerate(keep_chances):
+                distance = (highest - counts * chance) / np.sqrt(counts * chance * (1 - chance) + 1)
+                below = ((distance > 0) | (highest >= counts)).astype(np.float64)
+                rows, columns = np.nonzero((np.abs(distance) < NEGLIGIBLE_DEVIATIONS) & (highest < counts))
+                below[rows, columns] = betainc(counts[rows, 0] - highest[columns], highest[columns] + 1, 1 - chance)
+                thinnings[number] += np.diff(below, prepend=0) / COUNTS_PER_LEVEL
         return thinnings
 
-    def typical_counts(self) -> np.ndarray:
-        lowest = lowest_counts(
-            int(count_levels(np.array([self.largest + 1]).clip(max=2**32 - 1).astype(np.uint32))[0]) + 1
-        )
+    def _typical_counts(self) -> np.ndarray:
+        lowest = self._lowest_counts()
         return (lowest[:-1] + lowest[1:] - 1) / 2
+
+    def _lowest_counts(self) -> np.ndarray:
+        """Of each level up to that of the largest count, and of the next."""
+        lowest = lowest_counts(MOST_COUNT_LEVELS)
+        return lowest[: np.searchsorted(lowest, self.largest * (1 + 1e-6) + 1, "right") + 1]
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,10 @@ class SigEMD(DistributionTest):
             "in their batch." if depth.log_depth is None else "at their depth; match_depth=False compares all cells."
         )
         zeros = "keep" if depth.panel and self.zeros == "auto" else self.zeros
-        zero_model = make_zero_model(design, depth.covariate, matching.kept.min(1) < 1, covariates)
+        # Many markers that are on or off raise a side's detection rate themselves, and must not hide behind it.
+        rate_is_depth = not self.match_depth or depth.details["depth"] == "detected genes"
+        ignored_gaps = np.where(matching.kept.min(1) < 1, 0, np.inf if rate_is_depth else 1)
+        zero_model = make_zero_model(design, depth.covariate, ignored_gaps, covariates)
         findings = Findings(
             depth.notes,
             dict.fromkeys(too_few, reason) | zero_model.confounded,

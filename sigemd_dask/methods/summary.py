@@ -1,10 +1,8 @@
 """The columns that every method gives: fold change and the fraction of cells that detect a gene."""
 
 import numpy as np
-import scipy.sparse as sp
 
 from sigemd_dask.design import Design
-from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.methods.base import Columns
 
 
@@ -29,15 +27,3 @@ def summarize(
     log2fc = np.log2((group + offset) / (reference + offset))
     log2fc[np.abs(log2fc) < 1e-9] = 0
     return {"log2fc": log2fc, "pct_group": found[0] / sizes[0], "pct_reference": found[1] / sizes[1]}
-
-
-def summarize_block(block: GeneBlock, normalized: np.ndarray, design: Design) -> Columns:
-    """The same, from the normalised linear value of each of a block's entries."""
-    # The last row takes the cells that are left out.
-    population = design.population[block.cells] % (design.n_populations + 1)
-    shape = design.n_populations + 1, len(block.genes)
-    sums, detected = (
-        sp.csc_array((values, population, block.indptr), shape).toarray()[:-1]
-        for values in (normalized.astype(np.float64), np.ones(len(population), np.int64))
-    )
-    return summarize(sums, detected, design)

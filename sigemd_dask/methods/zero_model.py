@@ -65,11 +65,12 @@ class ZeroModel:
 
 
 def make_zero_model(
-    design: Design, covariate: np.ndarray, thinned: np.ndarray | None = None, covariates: Covariates | None = None
+    design: Design, covariate: np.ndarray, ignored_gaps: np.ndarray | None = None, covariates: Covariates | None = None
 ) -> ZeroModel:
     """`covariate` holds a whole number for each cell, such as its detected genes.
 
-    In a `thinned` comparison the sides are equally deep, so the covariate is centred on each side alone.
+    Where the sides are known to be equally deep, a gap between their covariates is no reason to explain a gene
+    away. It is taken out if it exceeds the comparison's `ignored_gaps`, in deviations within the sides.
     """
     columns = {} if covariates is None else dict(covariates.columns)
     if 1 < np.count_nonzero(np.bincount(design.batch.codes[design.used])) <= MOST_BATCHES:
@@ -86,9 +87,11 @@ def make_zero_model(
         means = weights @ values / weights.sum()
         nodes, further = values[:, 0], (values - means)[:, 1:].T
         centre = np.full(2, means[0])
-        if thinned is not None and thinned[number]:
+        if ignored_gaps is not None and np.isfinite(ignored_gaps[number]):
             gap = _gap(nodes, weights, 1 - side, further[names == BATCH])
-            centre += gap * (np.array([1, 0]) - np.average(1 - side, weights=weights))
+            by_side = centre + gap * (np.array([1, 0]) - np.average(1 - side, weights=weights))
+            if gap**2 >= ignored_gaps[number] ** 2 * np.average((nodes - by_side[side]) ** 2, weights=weights):
+                centre = by_side
         centred = nodes - centre[side]
         spread = np.sqrt(weights @ centred**2 / (weights.sum() - 1)) if np.ptp(centred) > 1e-6 else np.inf
         rows = np.vstack([np.ones(len(nodes)), 1 - side, centred / spread, further])
