@@ -197,7 +197,7 @@ def make_design(
     comparisons, rows, skipped = _compare(
         sizes, wanted, reference_code, group.labels, (None,) if within is None else level.labels, unmet
     )
-    refuse_if_nothing_is_left(rows, skipped)
+    refuse_if_nothing_is_left(rows, skipped, notes)
     group = group._replace(codes=np.where(used, group.codes, np.int32(-1)))
     return Design(group, level, batches, samples, comparisons, rows, skipped, tuple(notes))
 
@@ -220,11 +220,13 @@ def replication_notes(obs: CellTable, design: Design, in_use: Iterable[str | Non
     return ()
 
 
-def refuse_if_nothing_is_left(rows: Iterable[Row], skipped: Iterable[tuple[Row, str]]) -> None:
+def refuse_if_nothing_is_left(
+    rows: Iterable[Row], skipped: Iterable[tuple[Row, str]], notes: Iterable[str] = ()
+) -> None:
     if not list(rows):
         reasons = [f"{row}: {reason}" for row, reason in skipped]
         more = [f"{len(reasons) - 3:,} more were skipped."] if len(reasons) > 3 else []
-        raise InputError(" ".join(["No comparison can be tested.", *reasons[:3], *more]))
+        raise InputError(" ".join(["No comparison can be tested.", *reasons[:3], *more, *notes]))
 
 
 def _leave_out(used: np.ndarray, unusable: np.ndarray, reason: str) -> str:

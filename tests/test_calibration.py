@@ -130,3 +130,11 @@ def test_a_few_designed_values_are_not_taken_for_normalized_counts():
     values[:30, 0] = 5
     table = by_gene(as_anndata(values, ["a"] * 30 + ["b"] * 30), scale="normalized")
     assert table["significant"].tolist() == [True] + [False] * 599
+
+
+def test_rounding_errors_of_many_strata_do_not_add_up():
+    rng = np.random.default_rng(0)
+    adata = droplets((600, 600), genes=150)
+    adata.X = adata.X.toarray() + rng.poisson(rng.uniform(15, 25, 150), adata.shape)
+    adata.obs["batch"] = rng.integers(200, size=1200)
+    assert by_gene(scenarios.thin(adata, rng, 0.5), batch="batch")["pvalue"].min() > 1e-4

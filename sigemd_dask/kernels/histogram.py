@@ -12,6 +12,7 @@ GROUP, REFERENCE = 0, 1
 ZERO_BIN = -1
 _FOUND, _LOST = 0, 1
 _RAW, _THINNED = 0, 1
+_GOLDEN_STEP = (5**0.5 - 1) / 2
 
 # A slot's part in one side of a stratum. "Rest" is the pooled slot, and the group's own slots with sign -1.
 TERM = np.dtype([("slot", np.int32), ("sign", np.int32), ("binning", np.int32)], align=True)
@@ -105,7 +106,8 @@ def _gather(
                 if carry < 0:
                     last = strata[stratum_starts[comparison + 1] - 1].bounds[2]
                     carry = uniform(_digest(terms[stratum.bounds[0] : last], own, entries, seed))
-                carry = _round(by_bin[stratum.thinned_side], low, high, carry)
+                # Where every cell has the gene nothing is carried over, and strata must not all round alike.
+                carry = (_round(by_bin[stratum.thinned_side], low, high, carry) + _GOLDEN_STEP) % 1
             filled = _append_stratum(by_bin, low, high, stratum.cells[GROUP], stratum.cells[REFERENCE], atoms, filled)
         starts[test + 1] = filled
         for side in range(2):

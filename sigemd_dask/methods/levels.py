@@ -69,7 +69,7 @@ class CountLevels:
                 thinnings[number] += np.diff(below, prepend=0) / COUNTS_PER_LEVEL
         return thinnings
 
-    def _typical_counts(self) -> np.ndarray:
+    def typical_counts(self) -> np.ndarray:
         lowest = self._lowest_counts()
         return (lowest[:-1] + lowest[1:] - 1) / 2
 

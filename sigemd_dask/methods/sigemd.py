@@ -73,8 +73,7 @@ class SigEMD(DistributionTest):
         )
         zeros = "keep" if depth.panel and self.zeros == "auto" else self.zeros
         # Many markers that are on or off raise a side's detection rate themselves, and must not hide behind it.
-        rate_is_depth = not self.match_depth or depth.details["depth"] == "detected genes"
-        ignored_gaps = np.where(matching.kept.min(1) < 1, 0, np.inf if rate_is_depth else 1)
+        ignored_gaps = np.where(matching.kept.min(1) < 1, 0, 1 if self.match_depth else np.inf)
         zero_model = make_zero_model(design, depth.covariate, ignored_gaps, covariates)
         findings = Findings(
             depth.notes,
