@@ -22,6 +22,8 @@ from sigemd_dask.io.dataset import Dataset, GeneBlock
 from sigemd_dask.io.scratch import Scratch
 
 BLOCK_ENTRIES = 6_000_000
+# Each block of a matrix in memory visits every cell, so a visit must find enough entries to be worth it.
+ENTRIES_PER_CELL_IN_MEMORY = 48
 # A small job is still cut up, to use every core, but not into blocks that cost more to schedule than to compute.
 FEWEST_BLOCKS = 16
 SMALLEST_BLOCK = 200_000
@@ -60,7 +62,8 @@ class Engine:
         self._costs = dataset.survey.entries + comparisons * ENTRIES_PER_TEST
         self.footprint = Footprint(dataset.n_cells, 0)
         even_share = int(self._costs[dataset.selected_genes].sum()) // FEWEST_BLOCKS
-        self._usual_budget = block_entries or min(BLOCK_ENTRIES, max(SMALLEST_BLOCK, even_share))
+        largest = max(BLOCK_ENTRIES, ENTRIES_PER_CELL_IN_MEMORY * dataset.n_cells * dataset.in_memory)
+        self._usual_budget = block_entries or min(largest, max(SMALLEST_BLOCK, even_share))
         self._budget = block_entries or self._fitting_budget()
         self.reader = LazyStep(Step.holding(self._key("reader"), dataset.read, "reader"))
         self.blocks = self.blocks_of(dataset.selected_genes)

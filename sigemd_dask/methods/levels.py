@@ -6,11 +6,14 @@ import numpy as np
 from scipy.special import betainc
 
 from sigemd_dask.io.dataset import GeneBlock, Survey
+from sigemd_dask.kernels.recovery import whole_multiples
 from sigemd_dask.kernels.scales import to_linear
 from sigemd_dask.kernels.tally import count_levels, lowest_counts
 
 # A value on a bin's upper edge belongs to that bin in spite of rounding.
 EDGE_TOLERANCE = 1e-7
+# Few enough that their linear values stay in the processor's cache.
+CACHED_ENTRIES = 2**16
 # Enough for any 64-bit count.
 MOST_COUNT_LEVELS = 1000
 COUNTS_PER_LEVEL = 4
@@ -26,9 +29,11 @@ def counts_of(block: GeneBlock, scale: str, units: np.ndarray | None) -> np.ndar
     """A block's counts, given each cell's value of one count if the values were normalised."""
     if units is None:
         return block.values
-    counts = to_linear(block.values, scale)
-    counts /= units[block.cells]
-    return np.rint(counts, out=counts).clip(1, 2**32 - 1, out=counts).astype(np.uint32)
+    counts = np.empty(len(block.values), np.uint32)
+    for start in range(0, len(counts), CACHED_ENTRIES):
+        part = slice(start, start + CACHED_ENTRIES)
+        whole_multiples(to_linear(block.values[part], scale), block.cells[part], units, counts[part])
+    return counts
 
 
 @dataclass(frozen=True)
