@@ -53,6 +53,7 @@ class CellCounts:
     units: np.ndarray | None
     totals: np.ndarray
     used: np.ndarray
+    left_out: tuple[str, ...] = ()  # the genes that the totals lack
 
     def of(self, block: GeneBlock) -> np.ndarray:
         return counts_of(block, self.scale, self.units)
@@ -75,10 +76,11 @@ def measure_depth(job: Job, match_depth: bool, bin_size: float) -> Delayed:
     suspects = np.flatnonzero(dominated)
     suspects = np.sort(suspects[np.lexsort((names[suspects], -dominated[suspects]))][:MOST_DOMINANT_GENES])
     dominant = engine.map_genes("dominant-genes", _dominant_counts, counts, dataset.n_genes, genes=suspects)
+    named = dict(zip(suspects.tolist(), names[suspects], strict=True))
     yardsticks = yardstick_genes(dataset, design)
+    counts = engine.call("remaining-counts", _without_dominant, counts, dominant, engine.share("suspects", named))
     panel = engine.call("panel", is_panel, panel_evidence(job, counts, yardsticks), dataset.n_genes)
-    named = engine.share("suspects", dict(zip(suspects.tolist(), names[suspects], strict=True)))
-    depth = engine.call("depth", _depth_of_counts, counts, survey, dominant, named, panel)
+    depth = engine.call("depth", _depth_of_counts, counts, survey, panel)
     levels = engine.call("levels", getattr, depth, "levels")
     return engine.call("composed-depth", _with_composition, depth, measure_composition(job, levels, yardsticks))
 
@@ -107,18 +109,18 @@ def _dominant_counts(block: GeneBlock, counts: CellCounts, n_genes: int) -> tupl
     return block.genes[dominant], sums
 
 
-def _depth_of_counts(
-    counts: CellCounts,
-    survey: Survey,
-    dominant: list[tuple[np.ndarray, np.ndarray]],
-    names: dict[int, str],
-    panel: bool,
-) -> Depth:
+def _without_dominant(
+    counts: CellCounts, dominant: list[tuple[np.ndarray, np.ndarray]], names: dict[int, str]
+) -> CellCounts:
+    totals = counts.totals - sum(sums for _, sums in dominant)
+    left_out = sorted(names[gene] for genes, _ in dominant for gene in genes.tolist())
+    return replace(counts, totals=totals.clip(1), left_out=tuple(left_out))
+
+
+def _depth_of_counts(counts: CellCounts, survey: Survey, panel: bool) -> Depth:
     if not panel:
-        totals = counts.totals - sum(sums for _, sums in dominant)
-        left_out = sorted(names[gene] for genes, _ in dominant for gene in genes.tolist())
-        levels, log_depth = _normalize(counts, survey, totals.clip(1))
-        return Depth(levels, log_depth, survey.detected, {"depth": "total", "left_out_of_depth": left_out})
+        levels, log_depth = _normalize(counts, survey, counts.totals)
+        return Depth(levels, log_depth, survey.detected, {"depth": "total", "left_out_of_depth": list(counts.left_out)})
     if counts.units is not None and _varies(survey.total[counts.used]) and _varies(counts.units[counts.used]):
         # The genes were chosen after normalising, so the value of one count still tells the true total.
         return _given_depth(counts, survey, 1 / counts.units, "normalization")
