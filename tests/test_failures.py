@@ -60,6 +60,10 @@ def disturbed(client, slow, stages):
     """In the middle of each stage, which is a test that it has begun: kill a worker, add one and retire one."""
     finished = threading.Event()
 
+    def running():
+        workers = client.scheduler_info(n_workers=-1)["workers"]
+        return {address for address, worker in workers.items() if worker["status"] == "running"}
+
     def disturb():
         for has_begun in stages:
             wait_until(has_begun)
@@ -67,8 +71,9 @@ def disturbed(client, slow, stages):
             victim, retiree, *_ = before
             os.kill(before[victim], signal.SIGKILL)
             client.cluster.scale(len(client.cluster.worker_spec) + 1)
-            wait_until(lambda: len(client.nthreads().keys() - before.keys()) >= 2)  # noqa: B023
-            wait_until(lambda: client.retire_workers([retiree]), 10)  # noqa: B023
+            # A worker that has only just registered cannot take over the retiree's results.
+            wait_until(lambda: len(running() - before.keys()) >= 2)  # noqa: B023
+            assert client.retire_workers([retiree])
             assert not finished.is_set()
         slow.unlink()
 
