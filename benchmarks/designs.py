@@ -31,6 +31,7 @@ SHAPES = {
     "4 pairs, and 3 against 2": {"a": 3, "b": 2, "pairs": 4, "cells": (30, 300)},
     "20 pairs, and 0 against 20": {"a": 0, "b": 20, "pairs": 20, "cells": (20, 100)},
     "3 against 30": {"a": 3, "b": 30, "cells": (20, 200)},
+    "4 against 30, the 4 vary thrice as much": {"a": 4, "b": 30, "cells": (20, 200), "spread": 0.12, "spread_of_a": 3},
     "3 against 3, 10 to 1,000 cells": {"a": 3, "b": 3, "cells": UNEQUAL},
     "5 against 5, 10 to 1,000 cells": {"a": 5, "b": 5, "cells": UNEQUAL},
     "5 against 5, 10 to 20 cells": {"a": 5, "b": 5, "cells": (10, 20)},

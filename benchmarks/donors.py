@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 def donors(
     a=4, b=4, pairs=0, cells=(40, 120), genes=600, changed=0, change="level", fold=2, seed=0,
-    spread=0.2, depth_spread=0.2, depth_of_a=1.0, cells_of_a=1, batches=0, mean=0.5,
+    spread=0.2, depth_spread=0.2, depth_of_a=1.0, cells_of_a=1, batches=0, mean=0.5, spread_of_a=1,
 ):  # fmt: skip
     """Negative binomial counts of `a` and `b` unpaired donors and `pairs` that are on both sides.
 
@@ -17,6 +17,7 @@ def donors(
         changed: the first genes differ on side "a": `fold` times up or down ("level"), with 60% of the cells silenced
             ("detection"), or with half silenced and the rest doubled ("shape").
         spread: the typical deviation of a gene's log mean between donors. Genes differ in it, with a long tail.
+        spread_of_a: a factor on it for side "a".
         depth_spread, depth_of_a: the deviation of samples' log depths, and a factor on those of side "a".
         batches: donors are dealt to batches, side "a" mostly to the first, and each batch shifts every gene.
     """
@@ -25,7 +26,7 @@ def donors(
     in_a = np.arange(len(donor)) < a + pairs
     sizes = np.exp(rng.uniform(*np.log(cells), len(donor))).round().astype(int) * np.where(in_a, cells_of_a, 1)
     spreads = (spread * rng.lognormal(0, 0.6, genes)).clip(max=1.5)
-    effects = rng.normal(size=(a + pairs + b, genes))[donor] * spreads
+    effects = rng.normal(size=(a + pairs + b, genes))[donor] * spreads * np.where(in_a, spread_of_a, 1)[:, None]
     if pairs:
         effects += rng.normal(size=effects.shape) * spreads * rng.uniform(0.1, 0.7, genes)
     batch = np.zeros(len(donor), int)

@@ -1,7 +1,7 @@
 """`plan` and `run`: check the arguments, then delegate."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import asdict
 from functools import partial
 from os import PathLike
@@ -12,6 +12,7 @@ import pandas as pd
 
 from sigemd_dask.design import REST, label_text, make_design, replication_notes
 from sigemd_dask.engine.passes import Engine
+from sigemd_dask.engine.workers import active_client, in_this_thread
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.ingestion import READER_OPTIONS, open_dataset
 from sigemd_dask.io.dataset import Dataset
@@ -118,21 +119,28 @@ def plan(
             exclude=exclude,
             **{name: dataset.obs[column] for name, column in columns.items() if column is not None},
         )
-        engine = Engine(dataset, len(design.comparisons), block_entries, checkpoint, scratch)
-        job = Job(dataset, design, engine, seed, None if depth is None else _true_depth(dataset, depth, design.used))
+        true_depth = None if depth is None else _true_depth(dataset, depth, design.used)
         labels = gene_labels(dataset, gene_symbols)
         voters = None if edges is None else GeneNetwork.matched(edges, labels)
         layout = TableLayout(test, labels, fdr, correct, None if voters is None else voters.vote)
+        if (client := active_client()) is not None and not client.nthreads():
+            with in_this_thread():  # Let the method refuse the job now, and not after the wait in the queue.
+                test.graph(Job(dataset, design, Engine(dataset, len(design.comparisons)), seed, true_depth))
+        engine = Engine(dataset, len(design.comparisons), block_entries, checkpoint, scratch)
+        job = Job(dataset, design, engine, seed, true_depth)
         recorded = {
             **{"groupby": groupby, "reference": label_text(reference), "groups": groups, "exclude": exclude},
             **columns,
             "cells": cells if cells is None or isinstance(cells, str) else int(dataset.selected_cells.sum()),
+            "genes": genes if genes is None or isinstance(genes, str) else len(dataset.selected_genes),
             **{"layer": dataset.layer, "gene_symbols": gene_symbols, "depth": depth, "method": method},
             **{"network": None, "fdr": fdr, "correct": correct, "seed": seed},
             **asdict(test),  # type: ignore[call-overload]
         }
         origin = Origin(source, dataset.location, dataset.identity(), reading)
-        hint = replication_notes(dataset.obs, design, (groupby, within)) if "sample" in test.honours else ()
+        hint = replication_notes(dataset.obs, design, (groupby, within))
+        if "sample" not in test.honours:
+            hint = tuple(f"{note} That needs another method, such as 'sigemd'." for note in hint)
         notes = (*dataset.notes, *design.notes, *hint)
         return Plan(job, test.graph(job), layout, recorded, notes, output, origin, voters)
     except BaseException:
@@ -161,6 +169,10 @@ def _texts(labels: object) -> list[str]:
 def _require_columns(names: list[str | None], opened: Any) -> None:
     """Refuse a mistyped name before the values are read, which for a large file takes minutes."""
     for name in names:
+        if not isinstance(name, Hashable):
+            raise InputError(
+                f"Give the name of one obs column, not a {type(name).__name__}. To cross two, join them in a new one."
+            )
         if name is not None and name not in opened.obs.columns:
             opened.obs[name]  # raises, listing the columns
 

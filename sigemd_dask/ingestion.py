@@ -149,7 +149,7 @@ def _open(
     given: Any, layer: str | None, obs: Any, options: ReaderOptions, scratch: Scratch
 ) -> tuple[Source, tuple[Findings, ShardReader] | None]:
     """The input, and for a store also what it already knows."""
-    layer, table = None if layer == "X" else layer, read_obs(obs, options)
+    table = read_obs(obs, options)
     inputs = _list_inputs(given, options)
     opened = {label: _open_one(item, layer, options, table, scratch) for label, item in inputs.items()}
     if len(opened) == 1 and not isinstance(given, Mapping | list | tuple):
@@ -190,7 +190,7 @@ def _open_one(
     if isinstance(item, Location) and (mark := read_mark(item)) is not None:
         source, findings, reader = read_store(item, mark, layer)
         return source, (findings, reader)
-    return read_source(item, layer, options, table, scratch), None
+    return read_source(item, None if layer == "X" else layer, options, table, scratch), None
 
 
 def _clues(source: Source, scale: Any) -> ScaleClues:
@@ -199,6 +199,9 @@ def _clues(source: Source, scale: Any) -> ScaleClues:
             f"{source.name} was ingested with scale={source.scale!r}, not {scale!r}. "
             "Leave scale out, or ingest the input again."
         )
+    if source.log_base and {"log1p": np.e, "log2": 2}.get(scale, source.log_base) != source.log_base:
+        base = f"{source.log_base:.3g}"
+        raise InputError(f"{source.name} records logarithms to base {base}, not {scale!r}. Leave scale out.")
     subject = source.name if source.layer is None or source.scale else f"Layer {source.layer!r} of {source.name}"
     return ScaleClues(subject, scale or source.scale, source.log_base, source.alternatives)
 

@@ -85,7 +85,7 @@ def load(path: str | os.PathLike[str], source: Any = None, **reader_options: Any
         )
     except (KeyError, TypeError) as error:
         raise archive.damaged(f"{MANIFEST} lacks or misstates {error}") from error
-    if source is None and reader_options and result.distributions is not None:
+    if source is None and reader_options.keys() - {"scratch"} and result.distributions is not None:
         source = result.distributions.origin.location
     return result if source is None else result.attach(source, **reader_options)
 

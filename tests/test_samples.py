@@ -247,3 +247,9 @@ def test_interferon_response_of_eight_paired_donors(shared):
     result = run(shared / "data/expression/kang2018_ifnb_8donors.h5ad", "condition", sample="donor", reference="ctrl")
     assert result.comparisons["samples_paired"].tolist() == [8]
     assert {"ISG15", "IFI6", "IFIT1", "MX1"} <= set(result.table.query("significant and shift > 0")["gene"])
+
+
+def test_a_small_side_whose_samples_vary_more_makes_no_false_calls():
+    table = between(donors(4, 30, cells=(40, 60), spread=0.12, spread_of_a=3))
+    assert (table["pvalue"] < 0.05).mean() < 0.1
+    assert table["significant"].sum() <= 3

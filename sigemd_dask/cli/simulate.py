@@ -48,5 +48,8 @@ def execute(arguments: argparse.Namespace) -> None:
     if reading and arguments.like is None:
         raise InputError("The options of what to read describe the data to imitate. Name that with --like.")
     given = given_options(arguments, SECTIONS)
+    for spread, count in (("donor_sd", "donors"), ("batch_sd", "batches")):
+        if spread in given and count not in given:
+            raise InputError(f"--{spread.replace('_', '-')} has no effect without --{count}. Add that, or remove it.")
     simulate(arguments.out, like=arguments.like, like_options=reading, **given)
     print(f"Wrote {arguments.out}: obs.condition labels the cells, and var.category says which genes differ.")

@@ -175,7 +175,10 @@ def _slurm(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
             await super().close()
             self.status = Status.closed  # A closing cluster asserts this of any job that a traceback still holds.
 
-    started = jobqueue.SLURMCluster(job_cls=Job, **options | chosen)
+    try:
+        started = jobqueue.SLURMCluster(job_cls=Job, **options | chosen)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Cannot set up the SLURM cluster. Check jobqueue.slurm. {error}") from error
     with ExitStack() as stack:
         # dask-jobqueue would leave the workers' keys on disk until the cluster is collected.
         for name in ("_job_ca_file", "_job_cert", "_job_key"):

@@ -112,6 +112,7 @@ def evaluate(
     masks: dict[str, Any] = {}
     if source is None:
         about_data = {"groupby": groupby, "group": group, "truth": truth, "gene_sets": sets, **lists, **input_options}
+        about_data |= {"gene_symbols": gene_symbols, "reference": None if reference == REST else reference}
         if given := [name for name, value in about_data.items() if value is not None]:
             raise InputError(f"{examples(given)} can be used only with data. Give a source, or leave that out.")
     else:
@@ -121,6 +122,8 @@ def evaluate(
             sides = choose_sides(dataset, groupby, group, reference, sample, max_cells, seed)
             columns = [*filter(None, [sample]), *columns_needed(variants)]
             cells = load_sides(dataset, sides, columns, gene_symbols, truth)
+        if truth is None and groupby != "condition":  # A simulation's categories are the truth about nothing else.
+            cells.var = cells.var.drop(columns=["changed", "category"], errors="ignore")
         notes, description = [*dataset.notes, *sides.notes], sides.description
         population = np.split(np.arange(cells.n_obs), [len(sides.group)])[sides.split_reference]
         masks = _gene_masks(cells, lists, sets, notes)
@@ -143,7 +146,16 @@ def evaluate(
         fdr=fdr,
         seed=seed,
     )
-    evaluation = _carry_out(study, _choose_protocols(study, named, notes), variants, description, notes)
+    chosen = _choose_protocols(study, named, notes)
+    for option, value, protocol in (
+        ("gold", gold, "gold"),
+        ("gene_sets", sets, "enrichment"),
+        ("truth", truth, "truth"),
+    ):
+        if value is not None and protocol not in chosen:
+            lacks = PROTOCOLS[protocol].obstacle(study) or "to be named in protocols"
+            raise InputError(f"{option} serves the protocol {protocol!r}, which needs {lacks}.")
+    evaluation = _carry_out(study, chosen, variants, description, notes)
     if out is not None:
         evaluation.save(out, overwrite=overwrite)
     return evaluation

@@ -24,7 +24,7 @@ def read_anndata_file(container: Container, layer: str | None) -> Source:
         return Source(
             matrix,
             cell_table(container, root, matrix.shape[0]),
-            gene_table(root, key.replace("X", "var") if layer == "raw" else "var"),
+            gene_table(root, key.replace("X", "var") if key in ("raw.X", "raw/X") else "var"),
             name,
             layer,
             log_base=None if layer else _log_base(root),

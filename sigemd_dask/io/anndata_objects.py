@@ -20,9 +20,10 @@ def read_anndata_object(adata: Any, layer: str | None) -> Source:
     # Asking a view for X makes a copy of it, so it is asked only once, and only if it is wanted.
     values = adata.X if layer is None else None
     alternatives = choose_layer(_NAME, layer, ["X"] * (layer is not None or values is not None) + present)
+    from_raw = layer == "raw" and adata.raw is not None
     if layer is not None:
-        values = adata.raw.X if layer == "raw" else adata.layers[layer]
-    var = adata.raw.var if layer == "raw" else adata.var
+        values = adata.raw.X if from_raw else adata.layers[layer]
+    var = adata.raw.var if from_raw else adata.var
     var = var.copy() if isinstance(var, pd.DataFrame) else var.to_memory()
     recorded = adata.uns.get("log1p") if layer is None else None
     return Source(

@@ -24,7 +24,8 @@ class Location:
             return address
         url = os.fspath(address).removeprefix("file://")
         if "://" not in url:
-            return cls(str(Path(url).expanduser().resolve()))
+            path = Path(url).expanduser()  # A linked file keeps its name, which tells its format and neighbours.
+            return cls(str(path.parent.resolve() / path.name if path.is_file() else path.resolve()))
         return cls(url.rstrip("/"), dict(options or {}))
 
     def __str__(self) -> str:

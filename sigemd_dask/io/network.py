@@ -192,6 +192,8 @@ def _named_ends(table: Table) -> list[int] | None:
 
 def _guess_ends(table: Table) -> list[int]:
     """The first two columns. Row numbers and scores are passed over, unless the genes too are numbers."""
+    if table.name.lower().endswith(".sif") and len(table.header) == 3:  # gene, kind of interaction, gene
+        return [0, 2]
     texts = [position for position in table.head if not all(is_number(text) for text in table.head[position] if text)]
     return texts[:2] if len(texts) > 1 else [0, 1]
 

@@ -16,6 +16,7 @@ from sigemd_dask.io.locations import Location
 from sigemd_dask.io.loom import read_loom
 from sigemd_dask.io.scratch import Scratch
 from sigemd_dask.io.source import ReaderOptions, Source, choose_layer
+from sigemd_dask.io.store import InputZarr
 from sigemd_dask.io.tables import read_cell_table
 from sigemd_dask.io.tenx import MATRIX_FILE, choose_genome, read_matrix_market, read_tenx_h5
 from sigemd_dask.io.text import read_text_matrix
@@ -49,6 +50,8 @@ def find_inputs(location: Location, options: ReaderOptions) -> list[Location]:
     if matrices := [name for name in children if MATRIX_FILE.fullmatch(name) and f"{name}.gz" not in children]:
         # STARsolo and others put further matrices of the same cells beside the main one.
         main = [name for name in matrices if name.startswith("matrix.mtx")]
+        if not main and len(matrices) > 1 and any(name.startswith("barcodes.") for name in children):
+            raise InputError(f"{location} holds several matrices of the same cells. Give one: {examples(matrices)}.")
         return [location / name for name in main or matrices]
     if inner := next((name for name in _CELL_RANGER_FOLDERS if name in children), None):
         return find_inputs(location / inner, options)
@@ -75,7 +78,7 @@ def read_source(
     if name.suffix in _UNREAD:
         raise InputError(f"{given} {_UNREAD[name.suffix]}.")
     if _is_zarr(given):
-        return _read_container(Container(given, is_hdf5=False), layer, options)
+        return _read_container(InputZarr(given, is_hdf5=False), layer, options)
     if name.suffix in (".h5ad", ".h5", ".loom") and given.name.endswith(".gz"):
         raise InputError(
             f"{given} is compressed as a whole, so its parts cannot be read. Unpack it first, with gunzip."

@@ -1,5 +1,6 @@
 """New labels for the cells, and subsets of cells and genes. None of them touches the matrix."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,11 @@ _SYMBOL_COLUMNS = ("feature_name", "gene_symbols", "gene_symbol", "symbol", "gen
 
 def match_names(table: pd.DataFrame, names: pd.Index) -> tuple[int, pd.Index]:
     """How many of the names a cell table holds, and its index or column that holds the most."""
+    if table.shape[1] and table.index.astype(str).equals(pd.RangeIndex(len(table)).astype(str)):
+        # Row numbers would match cells named 0, 1, 2... in whatever order the table lists them.
+        first = pd.Index(table.iloc[:, 0]).astype(str)
+        if first.is_unique and (first.isin(names).all() or names.isin(first).all()):
+            return int(names.isin(first).sum()), first
     candidates = [table.index, *(table.iloc[:, position] for position in range(table.shape[1]))]
     best = (0, table.index.astype(str))
     for position, candidate in enumerate(candidates):
@@ -96,6 +102,13 @@ def select_genes(var: pd.DataFrame, genes: Any) -> tuple[np.ndarray, tuple[str, 
 
 def _query(option: str, query: str, columns: Sequence[str], read: Callable[[str], pd.Series]) -> np.ndarray:
     table = pd.DataFrame({column: read(column) for column in columns if str(column) in query})
+    for name, column in table.items():
+        # pandas finds a number unequal to every text, so that != would keep all.
+        is_text = pd.api.types.infer_dtype(column.dropna().head(100).astype(object)) == "string"
+        other, remedy = (r"-?\d", "text: put its labels in quotes") if is_text else ("['\"]", "numbers: use no quotes")
+        compared = rf"(?<![\w.]){re.escape(str(name))}`?\s*(==|!=|(not\s+)?in\b)[\s\[(]*{other}"
+        if (is_text or pd.api.types.is_numeric_dtype(column)) and re.search(compared, query):
+            raise InputError(f"In {option}={query!r}, {name!r} holds {remedy}.")
     try:
         mask = table.eval(query, engine="python", local_dict={}, global_dict={})
     except Exception as error:  # pandas raises a dozen kinds for a mistyped query.

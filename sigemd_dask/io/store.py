@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
@@ -37,14 +38,27 @@ _TABLE_CHUNK_ROWS = 2**22
 
 
 class _NoMissingChunks(WrapperStore):
+    required = re.compile(r"/c/\d+$")
+
     async def get(self, key: str, *arguments: Any, **options: Any) -> Any:
         content = await self._store.get(key, *arguments, **options)
-        if content is None and key.split("/")[-2:-1] == ["c"] and key.rpartition("/")[2].isdigit():
+        if content is None and self.required.search(key):
             raise FileNotFoundError(f"{key} is missing")
         return content
 
     # Newer releases of zarr go around `get` where a store allows it.
     _supports_sync_io = False
+
+
+class _NoMissingEntries(_NoMissingChunks):
+    # Other writers leave out chunks of zeros, but a sparse matrix's entries are not zeros.
+    required = re.compile(r"(^|/)(X|layers/[^/]+)/(data|indices)/(c/)?\d+$")
+
+
+@dataclass(frozen=True)
+class InputZarr(Container):
+    def zarr_store(self, *, read_only: bool = True) -> Any:
+        return _NoMissingEntries(super().zarr_store())
 
 
 @dataclass(frozen=True)
@@ -75,7 +89,7 @@ def read_store(location: Location, mark: dict[str, Any], layer: str | None) -> t
         )
     container = _StoreContainer(location, is_hdf5=False)
     with container.open() as root:
-        if layer is not None and layer != mark["layer"]:
+        if layer is not None and layer != (mark["layer"] or "X"):
             raise InputError(
                 f"{location} holds one matrix, made from {mark['layer'] or 'X'!r}, so layer={layer!r} cannot be read. "
                 "Leave layer out, or ingest that layer into another store."
@@ -227,6 +241,8 @@ def _storable(column: pd.Series) -> Any:
         return column.to_numpy(float, na_value=np.nan)
     if isinstance(column.array, pd.arrays.IntegerArray | pd.arrays.BooleanArray):
         return column.array
+    if pd.api.types.is_object_dtype(dtype):
+        column = column.map(lambda value: value if pd.api.types.is_hashable(value) else str(value))
     labels = pd.Categorical(column)
     if labels.categories.dtype.kind in "biuf":
         return labels

@@ -127,6 +127,7 @@ def _regularity(rows: Sequence[Sequence[str]]) -> int:
 def _header_position(rows: list[list[str]], width: int) -> int:
     """The first row that is wide enough, unless it could be a title and a better header follows."""
     wide = [position for position, row in enumerate(rows) if len(row) >= width - 1]
+    wide = [at for at in wide if len(rows[at]) <= width or not rows[at][0].startswith("#")]
     for position, row in ((position, rows[position]) for position in wide):
         doubtful = len(row) != width or row[0].startswith("#") or row.count("") > max(1, width // 2)
         following = next((at for at in wide if at > position and len(rows[at]) > 1), None)
@@ -168,7 +169,10 @@ def read_cell_table(location: Location, encoding: str | None, decimal: str | Non
     if location.name.endswith(".parquet"):
         location.require()
         with location.open() as file:
-            return pd.read_parquet(file)
+            try:
+                return pd.read_parquet(file)
+            except (ValueError, OSError) as error:
+                raise InputError(f"Cannot read {location}: {error}. Check that it is whole.") from error
     table = inspect_table(location, encoding)
     frame = _read_text_columns(table)
     names = Counter(name for name in table.header if name)

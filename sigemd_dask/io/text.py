@@ -40,13 +40,13 @@ def read_text_matrix(
     table = inspect_table(location, options.encoding)
     labels = _label_columns(table)
     parser = NumberParser(table.delimiter, options.decimal)
-    is_long = labels == [0, 1] and len(table.header) == 3
+    is_long = (labels, len(table.header)) in (([0, 1], 3), ([1, 2, 0], 4))
     pieces, rows, columns, notes = (_read_long if is_long else _read_wide)(table, labels, parser, scratch)
     try:
         parser.check_certain()
     except ValueError as error:
         raise InputError(f"In {location}, {error}.") from error
-    named = is_long and re.search("cell|barcode", table.header[0], re.IGNORECASE)
+    named = is_long and re.search("cell|barcode", table.header[labels[0]], re.IGNORECASE)
     orientation = options.orientation or (ORIENTATIONS[1] if named else None)
     by_cell = _rows_are_cells(table, rows.index, columns.index, orientation, cell_table)
     obs, var = (rows, columns) if by_cell else (columns, rows)
@@ -140,9 +140,9 @@ def _read_long(
     while batch := list(islice(rows, PIECE_ENTRIES // 4)):
         coordinates = tuple(
             np.array([numbers.setdefault(tidy(row[column]), len(numbers)) for _, row in batch], np.int32)
-            for column, numbers in zip(labels, numbering, strict=True)
+            for column, numbers in zip(labels[:2], numbering, strict=True)
         )
-        values = _parse(table, parser, [row[2] for _, row in batch], f"lines {batch[0][0]} to {batch[-1][0]}")
+        values = _parse(table, parser, [row[len(labels)] for _, row in batch], f"lines {batch[0][0]} to {batch[-1][0]}")
         pieces.append(scratch.keep(sparse.csr_array((values, coordinates))))
     return pieces, pd.DataFrame(index=list(numbering[0])), pd.DataFrame(index=list(numbering[1])), []
 

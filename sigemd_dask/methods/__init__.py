@@ -24,7 +24,7 @@ METHODS = {
 
 
 def make_method(name: str, options: Mapping[str, Any]) -> "Method":
-    if name not in METHODS:
+    if not isinstance(name, str) or name not in METHODS:
         raise InputError(f"There is no method {name!r}. Choose one of {examples(METHODS, 20)}.")
     module, _, class_name = METHODS[name].partition(".")
     method = getattr(import_module(f"{__name__}.{module}"), class_name)

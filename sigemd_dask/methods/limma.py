@@ -39,7 +39,9 @@ class Limma(CountMethod):
     signed = frozenset({"model_log2fc", "t"})
 
     def obstacle(self, replicates: Replicates, design: Design) -> str | None:
-        blocks = _blocks(replicates)
+        blocks, paired = _blocks(replicates), replicates.pair >= 0
+        if len(np.unique(blocks[paired])) > len(np.unique(replicates.pair[paired])):
+            return "a sample's two sides lie in different batches, which limma cannot fit; leave batch out."
         if not np.intersect1d(blocks[replicates.in_group], blocks[~replicates.in_group]).size:
             batches = examples(design.batch.labels[code] for code in np.unique(replicates.batch))
             return f"the groups are wholly confounded with the batches {batches}; leave batch out."

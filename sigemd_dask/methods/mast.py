@@ -13,11 +13,12 @@ from scipy.optimize import brentq
 from scipy.special import digamma, expit
 
 from sigemd_dask.design import Design
+from sigemd_dask.errors import InputError
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.mast import add_products, fit_linear
 from sigemd_dask.kernels.zero_model import fit_models
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Normalization
-from sigemd_dask.methods.covariates import Covariates, covariate_names, read_covariates
+from sigemd_dask.methods.covariates import MOST_TERMS, Covariates, covariate_names, read_covariates
 from sigemd_dask.methods.hurdle_model import HurdleModel, make_hurdle_model
 from sigemd_dask.methods.normalization import Normalizer, map_every_gene
 from sigemd_dask.methods.summary import summarize
@@ -41,6 +42,11 @@ class MAST(Method):
 
     def graph(self, job: Job) -> Graph:
         engine, design = job.engine, job.design
+        if (batches := len(np.unique(design.batch.codes[design.used]))) > MOST_TERMS + 1:
+            raise InputError(
+                f"mast fits a term for each batch, at most {MOST_TERMS}, and there are {batches:,} batches. "
+                "Merge them, or use 'sigemd'."
+            )
         named = read_covariates(job.dataset.obs, self.covariates, design)
         covariates = Covariates({"the batch": design.batch, **named.columns})
         model = make_hurdle_model(design, covariates, job.dataset.survey.detected)

@@ -107,7 +107,10 @@ def with_network(result: Any, network: Any) -> Any:
     """A copy of a Result with the vote's columns."""
     edges, first = read_network(network), next(result.frames())
     labels = first[[name for name in ("group", "reference", "within") if name in first]]
-    matched = GeneNetwork.matched(edges, first[(labels == labels.iloc[0]).all(axis=1)])
+    number = labels.groupby(list(labels), sort=False).ngroup().to_numpy()
+    if (np.diff(number) < 0).any() or len(set(np.bincount(number))) != 1:
+        raise InputError("result.table was sorted or filtered in place. Run or load the result again, and edit a copy.")
+    matched = GeneNetwork.matched(edges, first[number == 0])
     voted, table = copy.copy(result), result._table
     voted._table = matched.vote(table) if isinstance(table, pd.DataFrame) else VotedTable(table, matched)
     matched.record(voted)

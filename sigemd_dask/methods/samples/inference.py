@@ -8,7 +8,7 @@ the gene's residuals and the prior. With equal samples and a scaled chi-squared 
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import digamma, log_ndtr
 
 from sigemd_dask.kernels.histogram import GROUP, REFERENCE
 from sigemd_dask.kernels.samples import CENTRE, LEVEL, NO_VARIANCE, SPREAD, Scores, regress
@@ -23,6 +23,8 @@ WEIGHTS = np.array([0.85, 0.09, 0.02, 0.04])
 FEWEST_SHAPE_CELLS = 10
 LOWEST_RELATIVE_LEVEL = 0.05
 LOG_GUARD = 0.5
+# Up to this ratio of the sides' samples, a pooled variance serves whatever each side's is.
+BALANCED = 1.3
 
 
 class Fit:
@@ -30,6 +32,7 @@ class Fit:
 
     def __init__(self, scores: Scores, contrast: Contrast, constant: np.ndarray) -> None:
         self.scores, self.model, moments, cells = scores, contrast.model, scores.moments, contrast.cells
+        self.contrast = contrast
         self.tested = (moments["sides"].sum(-1) > NO_VARIANCE) & ~constant[:, None]
         shapes = moments[:, [SPREAD, CENTRE]]
         self.tested[:, [SPREAD, CENTRE]] &= shapes["second"] ** 2 >= FEWEST_SHAPE_CELLS * shapes["fourth"]
@@ -72,14 +75,33 @@ class Fit:
         likelihoods = np.exp(self.log_likelihoods) * self.tested[..., None]
         residuals = np.einsum("gr,pr->gp", self.rows[:, LEVEL], self.model.probes)
         deviates = self._deviates(1)[:, LEVEL]
-        return Evidence(likelihoods.astype(np.float32), self.classes, deviates.astype(np.float32), residuals)
+        return Evidence(
+            likelihoods.astype(np.float32), self.classes, deviates.astype(np.float32), residuals, self._imbalances()
+        )
+
+    def _imbalances(self) -> np.ndarray:
+        """For each gene's level, or NaN: the unbiased log ratio of the group's variance between samples to the
+        reference's, and the group's share of the contrast's variance and of the pooled one."""
+        degrees = np.bincount(self.contrast.side) - 1
+        if degrees.max() + 1 <= BALANCED * (degrees.min() + 1):
+            return np.full((len(self.rows), 3), np.nan)
+        likeliest = self.log_likelihoods[:, LEVEL].argmax(-1) % len(self.model.ratios)
+        precisions = 1 / (self.contrast.noise + self.model.ratios[likeliest, None])
+        logs, errors = [], []
+        for side, half in zip((GROUP, REFERENCE), degrees / 2, strict=True):
+            levels, weights = (values[:, self.contrast.side == side] for values in (self.rows[:, LEVEL], precisions))
+            squares = (weights * (levels - np.average(levels, 1, weights)[:, None]) ** 2).sum(1)
+            logs.append(np.log(np.where(self.tested[:, LEVEL] & (squares > 1e-6), squares, np.nan)) - digamma(half))
+            errors.append(1 / weights.sum(1))
+        of_pool = np.full(len(self.rows), degrees[GROUP] / degrees.sum())
+        return np.stack([logs[0] - logs[1], errors[0] / (errors[0] + errors[1]), of_pool], 1)
 
     def log_pvalues(self, prior: Prior) -> np.ndarray:
-        log_p = np.log(2) + log_ndtr(-self._deviates(prior.inflation))
+        log_p = np.log(2) + log_ndtr(-self._deviates(prior.inflation * prior.unevenness[self.classes, None, None]))
         posterior = self.log_likelihoods + prior.log_chances[self.classes]
         return np.where(self.tested, _log_sum(posterior + log_p) - _log_sum(posterior), 0).clip(max=0)
 
-    def _deviates(self, inflation: float) -> np.ndarray:
+    def _deviates(self, inflation: float | np.ndarray) -> np.ndarray:
         degrees = NOMINAL_DEGREES + self.model.degrees
         scale = (NOMINAL_DEGREES + self.squares) / degrees
         # As in Welch's test: the side that is measured worse may also be the one whose cells vary more.

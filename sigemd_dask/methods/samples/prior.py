@@ -32,11 +32,13 @@ class Evidence(NamedTuple):
     classes: np.ndarray  # of each gene
     deviates: np.ndarray  # genes by covariances: the size of the level's contrast, as a normal deviate
     residuals: np.ndarray  # genes by the model's probes, of the level
+    imbalances: np.ndarray  # genes by 3: see Fit._imbalances
 
 
 class Prior(NamedTuple):
     log_chances: np.ndarray  # classes by scores by covariances
     inflation: float  # of every contrast's variance
+    unevenness: np.ndarray  # by class: a further factor, where the smaller side's samples vary more
 
 
 def signal_classes(signal: np.ndarray) -> np.ndarray:
@@ -49,7 +51,24 @@ def fit_prior(evidence: Evidence, n_ratios: int) -> Prior:
         tested = likelihoods.any(1)
         by_share = likelihoods[tested].astype(np.float64).reshape(-1, likelihoods.shape[1] // n_ratios, n_ratios)
         priors.append(_fit(by_share, evidence.classes[tested]))
-    return Prior(np.log(np.stack(priors, 1)), _inflation(evidence, priors[LEVEL]))
+    return Prior(np.log(np.stack(priors, 1)), _inflation(evidence, priors[LEVEL]), _unevenness(evidence))
+
+
+def _unevenness(evidence: Evidence) -> np.ndarray:
+    """Welch's variance of the contrast over the pooled one, with the sides' ratio of variances from like genes.
+
+    The larger side dominates a pooled variance and the smaller a contrast's, as with few patients and many controls.
+    """
+    known = np.isfinite(evidence.imbalances).all(1)
+    weights = _nearness(evidence.classes[known])
+    totals = weights @ evidence.imbalances[known] + evidence.imbalances[known].sum(0) * LIKE_ALL / max(known.sum(), 1)
+    log_ratio, of_contrast, of_pool = totals.T / (weights.sum(1) + LIKE_ALL)
+    return np.maximum((1 + of_contrast * np.expm1(log_ratio)) / (1 + of_pool * np.expm1(log_ratio)), 1)
+
+
+def _nearness(classes: np.ndarray) -> np.ndarray:
+    """Classes by genes."""
+    return np.exp(-(((np.arange(CLASSES)[:, None] - classes) / CLASS_WIDTH) ** 2) / 2)
 
 
 def _inflation(evidence: Evidence, prior: np.ndarray) -> float:
@@ -98,7 +117,7 @@ def _fit(likelihoods: np.ndarray, classes: np.ndarray) -> np.ndarray:
     for _ in range(COMMON_ROUNDS):
         common = improved(common, of_genes)
 
-    nearness = np.exp(-(((np.arange(CLASSES)[:, None] - classes) / CLASS_WIDTH) ** 2) / 2)
+    nearness = _nearness(classes)
     priors = np.tile(common, (CLASSES, 1))
     for _ in range(CLASS_ROUNDS):
         priors = _normalized(nearness @ _normalized(of_genes * priors[classes]) @ smoother + LIKE_ALL * common)
