@@ -4,6 +4,7 @@ These modules import the rest of the package only inside `execute`, so that `--h
 """
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -59,7 +60,10 @@ def command() -> NoReturn:
         raise KeyboardInterrupt(number)
 
     signal.signal(signal.SIGTERM, interrupt)
+    # Searching the libraries' many objects for cycles, as they load and at the exit, is much of a small run.
+    gc.set_threshold(100_000)
     status = main()
+    gc.freeze()
     if status > 128:
         # The exit waits for the tasks that dask's threads are still running, which may take minutes.
         deadline = threading.Timer(EXIT_SECONDS, os._exit, [status])
