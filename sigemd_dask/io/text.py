@@ -78,6 +78,8 @@ def _label_columns(table: TextTable) -> list[int]:
     if not any(first) or (all(map(is_number, first)) and len(set(first)) < 0.9 * len(first)):
         raise InputError(f"The first column of {location} holds no names. Put the names of the rows first.")
     is_row_number = first in ([str(row + origin) for row in range(len(first))] for origin in (0, 1))
+    # A long table's row numbers have gaps once its zeros are filtered out.
+    is_row_number |= not header[0] and words == [1, 2] and len(header) == 4
     return [1, *labels[2:], 0] if is_row_number and 1 in words else labels
 
 
