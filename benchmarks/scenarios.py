@@ -8,6 +8,8 @@ import anndata as ad
 import numpy as np
 import scipy.sparse as sp
 
+from sigemd_dask.evaluation.cells import thin_counts
+
 DATA = Path(os.environ.get("SIGEMD_TEST_DATA", Path(__file__).parents[2] / "shared")) / "data"
 PLANTED_SHARE = 0.1
 
@@ -40,13 +42,7 @@ def split(adata, rng, size=None):
 
 def thin(adata, rng, keep, genes=True):
     """Keep each count of side "a" with this probability, one for all cells or one for each, in the given genes."""
-    counts = sp.coo_matrix(adata.X, copy=True)
-    hit = (adata.obs["side"].to_numpy() == "a")[counts.row] & np.broadcast_to(genes, adata.n_vars)[counts.col]
-    counts.data[hit] = rng.binomial(
-        counts.data[hit].astype(np.int64), np.broadcast_to(keep, adata.n_obs)[counts.row[hit]]
-    )
-    counts.eliminate_zeros()
-    adata.X = counts.tocsr()
+    adata.X = thin_counts(adata.X, adata.obs["side"].to_numpy() == "a", keep, rng, genes)
     return adata
 
 

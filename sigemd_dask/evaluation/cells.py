@@ -27,11 +27,16 @@ def draw(positions: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarr
 
 
 def thin_counts(
-    counts: sparse.spmatrix, cells: np.ndarray, keep: float, rng: np.random.Generator, genes: np.ndarray | bool = True
+    counts: sparse.spmatrix,
+    cells: np.ndarray,
+    keep: float | np.ndarray,
+    rng: np.random.Generator,
+    genes: np.ndarray | bool = True,
 ) -> sparse.csr_matrix:
-    """A copy in which each count of the masked cells and genes is kept with this probability."""
+    """A copy in which each count of the masked cells and genes is kept with this probability, or its cell's."""
     entries = sparse.coo_matrix(counts, copy=True)
     hit = cells[entries.row] & np.broadcast_to(genes, entries.shape[1])[entries.col]
-    entries.data[hit] = rng.binomial(entries.data[hit].astype(np.int64), keep)
+    chances = np.broadcast_to(keep, entries.shape[0])[entries.row[hit]]
+    entries.data[hit] = rng.binomial(entries.data[hit].astype(np.int64), chances)
     entries.eliminate_zeros()
     return entries.tocsr()
