@@ -135,7 +135,7 @@ def test_blocks_cut_for_small_workers_are_reused_by_larger_ones(cells, tmp_path,
     monkeypatch.setattr(passes, "FEWEST_BLOCKS", 1)
     with monkeypatch.context() as small:
         limit = memory.Footprint(110, 50_000).of(1) / memory.SPILLING_SHARE
-        small.setattr(passes, "workers_in_use", lambda: [memory.Worker(1, int(limit))])
+        small.setattr(passes, "workers_in_use", lambda need: [memory.Worker(1, int(limit))])
         first = run(cells, checkpoint=tmp_path)
     assert len(list(tmp_path.glob("*/test-*"))) > 1
     reads.clear()

@@ -180,7 +180,7 @@ def test_blocks_shrink_to_fit_and_a_job_that_cannot_is_refused(store, table, mon
     fitting = memory.Footprint(180, 50_000).of(4)
 
     def give(limit):
-        monkeypatch.setattr(passes, "workers_in_use", lambda: [memory.Worker(4, int(limit))])
+        monkeypatch.setattr(passes, "workers_in_use", lambda need: [memory.Worker(4, int(limit))])
 
     assert len(sd.plan(store, "side").graph.blocks) == 1
     give(fitting / memory.SPILLING_SHARE)

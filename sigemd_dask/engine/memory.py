@@ -17,6 +17,7 @@ from sigemd_dask.errors import InputError
 PROCESS_BYTES = 400 * 2**20  # Python, the libraries and the compiled kernels
 BYTES_PER_CELL = 140  # labels, depths and strata, which a process's threads share
 BYTES_PER_ENTRY = 20  # of the block that a thread is testing
+ALWAYS_FITS = 512 * 2**20
 # The shares of its limit at which a dask worker starts to spill, and stops taking tasks.
 SPILLING_SHARE, PAUSING_SHARE = 0.7, 0.8
 
@@ -26,15 +27,18 @@ class Worker(NamedTuple):
     memory: int
 
 
-def workers_in_use() -> list[Worker]:
+def workers_in_use(need: "Footprint") -> list[Worker]:
     """The kinds of worker that have a memory limit. Waits for the first. Without a Client, it is this process."""
     if (client := active_client()) is not None:
         wait_for_workers(client)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         return sorted({Worker(each["nthreads"], each["memory_limit"]) for each in workers if each["memory_limit"]})
+    threads = dask.config.get("num_workers", None) or CPU_COUNT
+    if need.of(threads) < ALWAYS_FITS:
+        return []  # Importing distributed to ask would be a noticeable part of so small a job.
     from distributed.system import MEMORY_LIMIT
 
-    return [Worker(dask.config.get("num_workers", None) or CPU_COUNT, MEMORY_LIMIT)]
+    return [Worker(threads, MEMORY_LIMIT)]
 
 
 @dataclass(frozen=True)

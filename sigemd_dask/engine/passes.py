@@ -103,7 +103,7 @@ class Engine:
             if self._checkpoint is not None:
                 folders.append(self._checkpoint.open(self._usual_budget, self._budget))
             check_workers(folders, self._store_probe())
-            self.footprint.require_room(workers_in_use())
+            self.footprint.require_room(workers_in_use(self.footprint))
 
             missing = {position: _step_of(output) for position, output in enumerate(outputs)}
 
@@ -163,7 +163,7 @@ class Engine:
         if self._checkpoint is not None:
             # Blocks that were cut for smaller workers are reused only if they are cut the same way again.
             budget = self._checkpoint.earlier_budget(budget)
-        workers = workers_in_use()
+        workers = workers_in_use(replace(self.footprint, block_entries=budget))
         while budget >= 2 * SMALLEST_BLOCK and not replace(self.footprint, block_entries=budget).suits(workers):
             budget //= 2
         return budget
