@@ -69,4 +69,7 @@ def command() -> NoReturn:
         deadline = threading.Timer(EXIT_SECONDS, os._exit, [status])
         deadline.daemon = True
         deadline.start()
+        # If the interrupt passed through an exec, as in a dataclass being defined, `python -m` takes it for
+        # unhandled and dies of SIGINT whatever the status. Another exec clears that mark.
+        exec("")
     sys.exit(status)
