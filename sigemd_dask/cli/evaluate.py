@@ -7,7 +7,6 @@ examples:
 """
 
 import argparse
-from importlib.util import find_spec
 from typing import Any
 
 from sigemd_dask.cli import run, simulate
@@ -74,4 +73,4 @@ def execute(arguments: argparse.Namespace) -> None:
     if "out" not in given:
         print("Nothing was written; --out names a folder for the tables and plots.")
     else:
-        print(f"Wrote {given['out']}" + ("" if find_spec("matplotlib") else ", without plots, which need matplotlib."))
+        print(f"Wrote {given['out']}")

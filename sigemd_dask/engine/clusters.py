@@ -10,7 +10,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,6 +24,7 @@ from distributed.utils import silence_logging_cmgr
 
 from sigemd_dask.engine.workers import TIMEOUT_SETTING, wait_for_workers
 from sigemd_dask.errors import InputError, examples
+from sigemd_dask.extras import require
 
 LOOPBACK = "127.0.0.1"
 # Dask gives up on a task after three workers died holding it, which preemption reaches with no fault of the task.
@@ -68,7 +68,7 @@ def cluster(
         if client.dashboard_link and (kind not in ("local", "slurm") or find_spec("bokeh")):
             print(f"Dashboard: {client.dashboard_link}", file=sys.stderr, flush=True)
         else:
-            print("For a dashboard, install bokeh.", file=sys.stderr, flush=True)
+            print("For a dashboard: pip install bokeh", file=sys.stderr, flush=True)
         wanted = 1 if kind in _STARTERS else workers or 1
         if wait or wanted > 1:
             wait_for_workers(client, wanted)
@@ -122,6 +122,8 @@ class _LocalNanny(Nanny):
 
 @contextmanager
 def _local(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
+    if options.get("security") is True:
+        options = options | {"security": _temporary_keys()}
     # The kernels release the GIL, and the threads of one process share the per-cell arrays.
     workers = workers or min(CPU_COUNT, max(2, CPU_COUNT // 8))
     defaults = {
@@ -147,7 +149,7 @@ def _local(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
 @contextmanager
 def _slurm(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
     on_ctrl_c = signal.getsignal(signal.SIGINT)
-    jobqueue = _require("dask_jobqueue", "slurm")
+    jobqueue = require("dask_jobqueue", "A SLURM cluster", "slurm")
     if signal.getsignal(signal.SIGINT) is not on_ctrl_c:
         signal.signal(signal.SIGINT, on_ctrl_c)  # Importing it makes Ctrl-C exit with the status of success.
 
@@ -205,7 +207,7 @@ def _slurm(workers: int | None, options: dict[str, Any]) -> Iterator[Any]:
 
 
 def _temporary_keys() -> Security:
-    _require("cryptography", "slurm")
+    require("cryptography", "A cluster with TLS", "slurm")
     return Security.temporary()
 
 
@@ -225,7 +227,7 @@ def _repeating(action: Callable[[], Any], seconds: float) -> Iterator[None]:
 
 
 def _kubernetes(workers: int | None, options: dict[str, Any]) -> AbstractContextManager[Any]:
-    operator = _require("dask_kubernetes.operator", "kubernetes")
+    operator = require("dask_kubernetes.operator", "A Kubernetes cluster", "kubernetes")
     manifest = _own_manifest(options.get("custom_cluster_spec"), workers)
     timeout = parse_timedelta(dask.config.get(TIMEOUT_SETTING, None))
 
@@ -274,15 +276,6 @@ def _own_manifest(given: Any, workers: int | None) -> dict[str, Any]:
             "deploy/kubernetes/daskcluster.yaml."
         ) from error
     return manifest
-
-
-def _require(module: str, extra: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f'cluster {extra!r} needs {error.name}. In a clone of sigemd-dask, run: pip install ".[{extra}]"'
-        ) from error
 
 
 _STARTERS = {"local": _local, "slurm": _slurm, "kubernetes": _kubernetes}

@@ -1,6 +1,7 @@
 """What an evaluation found: its tables, a summary by method, and the folder that holds them."""
 
 import os
+import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.evaluation.plots import PLOTS
+from sigemd_dask.extras import needs_extra
 from sigemd_dask.io.files import check_writable, writing
 from sigemd_dask.output import write_text
 from sigemd_dask.plots.style import pyplot
@@ -102,3 +104,5 @@ def check_folder(folder: str | os.PathLike[str], overwrite: bool) -> None:
     target = check_writable(folder, overwrite=overwrite)
     if target.exists() and not (target.is_dir() and {path.name for path in target.iterdir()} <= _OWN_FILES):
         raise InputError(f"{folder} holds more than an evaluation, so it is not replaced. Choose another name.")
+    if not find_spec("matplotlib"):
+        print(f"{folder} gets tables only. {needs_extra('Plotting', 'plot')}", file=sys.stderr, flush=True)

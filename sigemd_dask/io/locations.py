@@ -9,6 +9,9 @@ from typing import Any
 import fsspec
 
 from sigemd_dask.errors import InputError
+from sigemd_dask.extras import needs_extra
+
+EXTRA_OF_PROTOCOL = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ class Location:
             # A remembered listing would hide what another process has written since.
             return fsspec.url_to_fs(self.url, **{"use_listings_cache": False, **self.storage_options})
         except (ImportError, ValueError) as error:
+            if isinstance(error, ImportError) and (extra := EXTRA_OF_PROTOCOL.get(self.url.partition("://")[0])):
+                raise InputError(needs_extra(f"Reaching {self}", extra)) from error
             raise InputError(f"Cannot reach {self}: {error}") from error
 
     def exists(self) -> bool:

@@ -28,10 +28,11 @@ def gene(
     Each sample that was tested has a dot and a thin curve. Without `group`, the comparison in which the gene stands
     out most is drawn.
     """
+    plt = style.pyplot()  # before the gene is read, which may take long
     comparison, row = gene_row(result, gene, group, within)
     histograms = result.histograms(gene)
     if axes is None:
-        figure = style.pyplot().figure(figsize=(10.5, 3.9), layout="constrained")
+        figure = plt.figure(figsize=(10.5, 3.9), layout="constrained")
         axes = figure.subplots(1, 3, width_ratios=(1, 3, 3))
     if np.asarray(axes).shape != (3,):
         raise InputError("This plot has three panels, so give it three axes, as plt.subplots(1, 3) makes.")
@@ -93,6 +94,7 @@ def gene_by_group(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """A gene in every group, or in `groups`: a row each, with the share of zeros beside the other values."""
+    style.pyplot()  # before the gene is read, which may take long
     level, histograms = result.level(within), result.histograms(gene)
     if level is not None:
         histograms = histograms[histograms["within"] == level]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from sigemd_dask.errors import InputError
+from sigemd_dask.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,11 +20,7 @@ DIVERGING = "RdBu_r"
 
 
 def pyplot() -> Any:
-    try:
-        import matplotlib.pyplot as plt
-    except ImportError as error:
-        raise InputError("Plots need matplotlib. Install it, or this package's extra 'plot'.") from error
-    return plt
+    return require("matplotlib.pyplot", "Plotting", "plot")
 
 
 def axes(ax: "Axes | None", width: float = 5.5, height: float = 4.2) -> "Axes":
