@@ -10,17 +10,16 @@ if TYPE_CHECKING:
     from sigemd_dask import plots
     from sigemd_dask.api import plan, run
     from sigemd_dask.engine.clusters import cluster
+    from sigemd_dask.engine.ingestion import ingest
     from sigemd_dask.evaluation.comparison import evaluate
     from sigemd_dask.evaluation.enrichment import enrich
     from sigemd_dask.evaluation.profile import Profile
     from sigemd_dask.evaluation.report import Evaluation
     from sigemd_dask.evaluation.simulation import simulate
-    from sigemd_dask.ingestion import ingest
     from sigemd_dask.io.network import Network
     from sigemd_dask.methods.imputation.settings import Imputation
     from sigemd_dask.planning import Plan
-    from sigemd_dask.result import Result
-    from sigemd_dask.saving import load
+    from sigemd_dask.result import Result, load
 
 # Imported on first use, so that `sigemd --help` does not wait for numba, dask and anndata.
 _MODULE_OF = {
@@ -33,8 +32,8 @@ _MODULE_OF = {
     "cluster": "engine.clusters",
     "enrich": "evaluation.enrichment",
     "evaluate": "evaluation.comparison",
-    "ingest": "ingestion",
-    "load": "saving",
+    "ingest": "engine.ingestion",
+    "load": "result",
     "plan": "api",
     "run": "api",
     "simulate": "evaluation.simulation",

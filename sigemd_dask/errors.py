@@ -1,6 +1,8 @@
-"""The error that bad input raises, and the wording that its messages share."""
+"""The error that bad input raises, the wording that its messages share, and the checks of an option's value."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
 
 
 class InputError(ValueError):
@@ -12,3 +14,19 @@ def examples(values: Iterable[object], most: int = 8) -> str:
     values = list(values)
     shown = ", ".join(repr(str(value)) for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in list(choices):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_integer(name: str, value: object, lowest: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < lowest:
+        raise InputError(f"{name} must be a whole number of at least {lowest}, not {value!r}.")
+
+
+def require_number(name: str, value: object, above: float, at_most: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not above < float(value) <= at_most:
+        limit = f" and at most {at_most:g}" if at_most < math.inf else ""
+        raise InputError(f"{name} must be a number above {above:g}{limit}, not {value!r}.")

@@ -10,12 +10,13 @@ from dask.delayed import Delayed
 from dask.utils import format_bytes
 
 from sigemd_dask.design import Design, Row, refuse_if_nothing_is_left
-from sigemd_dask.distributions import Distributions
 from sigemd_dask.engine.memory import PAUSING_SHARE
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job
 from sigemd_dask.methods.network import GeneNetwork
-from sigemd_dask.origin import Origin
-from sigemd_dask.output import Output
+from sigemd_dask.records.distributions import Distributions
+from sigemd_dask.records.origin import Origin
+from sigemd_dask.records.output import Output
+from sigemd_dask.records.record import note_vote
 from sigemd_dask.result import Result
 from sigemd_dask.table import ROWS_AT_ONCE, Blocks, Table, TableLayout
 
@@ -89,9 +90,11 @@ class Plan:
             ),
         )
         if self.network is not None:
-            self.network.record(result)
+            note_vote(result, self.network)
         with self.origin.borrowing(self.job.dataset):
-            return result if self.out is None else self.out.write(result)
+            if self.out is not None:
+                self.out.write(result)
+        return result
 
     def dry_run(self) -> str:
         """What `compute` would take: blocks, tasks, bytes and memory."""

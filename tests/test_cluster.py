@@ -13,9 +13,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import sigemd_dask as sd
-from sigemd_dask import ingestion
 from sigemd_dask.cli import main
-from sigemd_dask.engine import memory, passes, progress, workers
+from sigemd_dask.engine import ingestion, memory, passes, progress, workers
 from tests.generated import droplets, run
 
 

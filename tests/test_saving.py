@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sigemd_dask as sd
-from sigemd_dask import ingestion
+from sigemd_dask.engine import ingestion
 from tests.result_data import AWKWARD_LABELS, MARKUP_GENE, awkward_study, run, study
 
 # Written once from awkward_study(), by within="tissue" with histograms=4. Never write it again.
@@ -181,7 +181,8 @@ def test_a_plain_run_imports_nothing_for_plots_or_saving():
     code = "import sys; from tests.result_data import *; run(study()); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1], text=True).split()
     assert "sigemd_dask.result" in modules
-    assert not {"matplotlib", "scanpy", "sigemd_dask.plots", "sigemd_dask.saving", "sigemd_dask.reporting"} & {*modules}
+    assert not {"matplotlib", "scanpy"} & {*modules}
+    assert not {f"sigemd_dask.{name}" for name in ("plots", "records.saving", "reporting")} & {*modules}
 
 
 def test_nothing_is_overwritten_unasked(saved):

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from sigemd_dask.saving import load
+    from sigemd_dask.result import load
 
     result = load(arguments.result, arguments.source, **input_options(arguments))
     out = arguments.out or Path(arguments.result).with_suffix(".html")

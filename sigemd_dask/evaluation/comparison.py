@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from sigemd_dask.design import REST
+from sigemd_dask.engine.ingestion import open_dataset
 from sigemd_dask.engine.progress import compute
 from sigemd_dask.engine.workers import check_workers
-from sigemd_dask.errors import InputError, examples
+from sigemd_dask.errors import InputError, examples, require_choice, require_integer, require_number
 from sigemd_dask.evaluation.gene_lists import find_genes, read_gene_list, read_gene_sets
 from sigemd_dask.evaluation.loading import choose_sides, load_sides
 from sigemd_dask.evaluation.profile import Profile
@@ -24,8 +25,6 @@ from sigemd_dask.evaluation.report import Evaluation, check_folder
 from sigemd_dask.evaluation.simulation import CELLS, simulate
 from sigemd_dask.evaluation.trials import truth_of
 from sigemd_dask.evaluation.variants import Variants, columns_needed, parse_variants, run_variant
-from sigemd_dask.ingestion import open_dataset
-from sigemd_dask.methods.options import require_choice, require_integer, require_number
 
 FEWEST_SAMPLES = 2
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import hypergeom
 
+from sigemd_dask.errors import require_choice, require_integer, require_number
 from sigemd_dask.evaluation.gene_lists import find_genes, read_gene_sets
 from sigemd_dask.methods.correction import benjamini_hochberg
-from sigemd_dask.methods.options import require_choice, require_integer, require_number
 from sigemd_dask.result import Result
 
 TOP_GENES = 1000

@@ -10,9 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
+from sigemd_dask.engine.ingestion import open_dataset
 from sigemd_dask.errors import InputError
 from sigemd_dask.evaluation.cells import draw, read_cells
-from sigemd_dask.ingestion import open_dataset
 from sigemd_dask.io.dataset import Dataset
 from sigemd_dask.kernels.scales import to_linear
 from sigemd_dask.methods.depth import RECOVERABLE_SHARE

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sigemd_dask.plots.style import GREY, MARKERS, PALETTE, axes, literal, pyplot
+from sigemd_dask.plots.style import MARKERS, axes, literal, pyplot
+from sigemd_dask.records.colors import GREY, PALETTE
 
 Methods = Sequence[str]
 SHOWN_SETS = 10

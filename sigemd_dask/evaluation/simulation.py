@@ -13,11 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sigemd_dask.errors import InputError
+from sigemd_dask.errors import InputError, require_integer, require_number
 from sigemd_dask.evaluation.profile import Profile
 from sigemd_dask.io.files import check_writable, writing
 from sigemd_dask.io.matrix import MAX_ROWS, offsets_of
-from sigemd_dask.methods.options import require_integer, require_number
 
 CELLS = 75
 CONDITIONS = ("control", "treated")
@@ -253,7 +252,7 @@ def _lazy(counts: _Counts, bounds: list[tuple[int, int]]) -> Any:
 
 def _write(lazy: ad.AnnData, out: str | os.PathLike[str], overwrite: bool) -> None:
     if Path(out).suffix.lower() == ".zarr":
-        from sigemd_dask.ingestion import ingest
+        from sigemd_dask.engine.ingestion import ingest
 
         ingest(lazy, out, overwrite=overwrite)
         return

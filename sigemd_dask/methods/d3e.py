@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sigemd_dask.errors import require_choice
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.d3e import compare_distributions
 from sigemd_dask.kernels.kolmogorov_smirnov import limiting_log_p
 from sigemd_dask.methods.base import Columns, Graph, Job, Method
-from sigemd_dask.methods.options import require_choice
 from sigemd_dask.methods.ranking import Ranking
 from sigemd_dask.methods.tails import LOG_10
 

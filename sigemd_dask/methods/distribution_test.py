@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from dask.delayed import Delayed
 
+from sigemd_dask.errors import require_integer, require_number
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.emd import DROP, KEEP, SKIP, distances
 from sigemd_dask.kernels.histogram import Histograms, gather_histograms
@@ -19,7 +20,6 @@ from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Norm
 from sigemd_dask.methods.histograms import Histogrammer
 from sigemd_dask.methods.imputation.settings import Imputation, checked_imputation
 from sigemd_dask.methods.levels import Levels
-from sigemd_dask.methods.options import require_integer, require_number
 from sigemd_dask.methods.stages import column_stage, expression_stage, histogram_stage
 from sigemd_dask.methods.summary import summarize
 from sigemd_dask.methods.zero_model import LEVEL, ZeroModel

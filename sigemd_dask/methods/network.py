@@ -1,7 +1,5 @@
 """The network vote: a gene takes the state of the majority of its tested neighbours."""
 
-import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +8,10 @@ import pandas as pd
 import scipy.sparse as sp
 
 from sigemd_dask.errors import InputError, examples
-from sigemd_dask.io.network import Edges, read_network
+from sigemd_dask.io.network import Edges
 
 # Fewer matches than this share of the shorter list of names are taken for chance.
 LEAST_MATCHED_SHARE = 0.02
-NOTE_START = "The network holds"
 
 
 @dataclass(frozen=True)
@@ -52,17 +49,6 @@ class GeneNetwork:
         nodes = pd.DataFrame({"gene": genes["gene"].to_numpy(object), "node": codes})
         return cls(nodes, names, one_way + one_way.T, edges.source.described(), details)
 
-    def record(self, result: Any) -> None:
-        """Say in a result that this network voted, in place of any earlier one."""
-        note = (
-            f"{NOTE_START} {self.details['network_genes']:,} of the {len(self.genes):,} genes, "
-            f"with {self.details['network_edges']:,} edges among them."
-        )
-        result.notes = (*(other for other in result.notes if not other.startswith(NOTE_START)), note)
-        result.options = result.options | {"network": self.option}
-        result.details = result.details | self.details
-        result._edges, result._summary = self.edges, None
-
     def edges(self) -> pd.DataFrame:
         """Each edge once, between the table's `gene` names."""
         upper = sp.triu(self.adjacency).tocoo()
@@ -87,34 +73,6 @@ class GeneNetwork:
         by_name = np.zeros((len(self.names), len(name)), np.int32)
         by_name[name[marked], np.nonzero(marked)[0]] = 1
         return np.take_along_axis((self.adjacency @ by_name).T, name, 1)
-
-
-@dataclass(frozen=True)
-class VotedTable:
-    """A table on disk, voted on as it is read."""
-
-    table: Any
-    network: GeneNetwork
-
-    def load(self) -> pd.DataFrame:
-        return self.network.vote(self.table.load())
-
-    def frames(self) -> Iterator[pd.DataFrame]:
-        return map(self.network.vote, self.table.frames())
-
-
-def with_network(result: Any, network: Any) -> Any:
-    """A copy of a Result with the vote's columns."""
-    edges, first = read_network(network), next(result.frames())
-    labels = first[[name for name in ("group", "reference", "within") if name in first]]
-    number = labels.groupby(list(labels), sort=False).ngroup().to_numpy()
-    if (np.diff(number) < 0).any() or len(set(np.bincount(number))) != 1:
-        raise InputError("result.table was sorted or filtered in place. Run or load the result again, and edit a copy.")
-    matched = GeneNetwork.matched(edges, first[number == 0])
-    voted, table = copy.copy(result), result._table
-    voted._table = matched.vote(table) if isinstance(table, pd.DataFrame) else VotedTable(table, matched)
-    matched.record(voted)
-    return voted
 
 
 def _names(genes: pd.DataFrame) -> pd.Series:

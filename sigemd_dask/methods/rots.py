@@ -13,9 +13,9 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from sigemd_dask.design import Design
+from sigemd_dask.errors import require_integer
 from sigemd_dask.kernels.rots import top_list_overlaps
 from sigemd_dask.methods.count_table import Chain, CountMethod, CountTable, Outcome, Part, Untestable
-from sigemd_dask.methods.options import require_integer
 from sigemd_dask.methods.replicates import Replicates
 from sigemd_dask.methods.tmm import effective_library_sizes
 

@@ -13,11 +13,11 @@ from dask.delayed import Delayed
 from scipy.special import log_expit, ndtri
 
 from sigemd_dask.design import FEWEST_CELLS
+from sigemd_dask.errors import require_integer
 from sigemd_dask.kernels.scde import BACKGROUND, CellTables, add_ratio_posteriors, side_posteriors
 from sigemd_dask.methods.base import Columns
 from sigemd_dask.methods.count_table import Chain, CountMethod, CountTable, Outcome, Part, Untestable
 from sigemd_dask.methods.error_models import ErrorModel, Prior, expression_prior, fit_error_model, library_sizes
-from sigemd_dask.methods.options import require_integer
 from sigemd_dask.methods.tails import normal_neg_log10_p
 
 # A gene serves a cell's model if this many other cells of its side amplified it.

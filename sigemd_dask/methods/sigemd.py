@@ -7,7 +7,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from sigemd_dask.design import FEWEST_CELLS, Design
-from sigemd_dask.errors import InputError
+from sigemd_dask.errors import InputError, require_choice
 from sigemd_dask.kernels.histogram import GROUP, REFERENCE
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job
 from sigemd_dask.methods.covariates import Covariates, covariate_names, read_covariates
@@ -17,7 +17,6 @@ from sigemd_dask.methods.histograms import Histogrammer
 from sigemd_dask.methods.imputation.settings import Imputation
 from sigemd_dask.methods.levels import CountLevels
 from sigemd_dask.methods.matching import match
-from sigemd_dask.methods.options import require_choice
 from sigemd_dask.methods.zero_model import LEVEL, make_zero_model
 
 

@@ -10,8 +10,9 @@ from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE, label_text
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.plots import style
 from sigemd_dask.plots.choosing import gene_row
+from sigemd_dask.records import colors
+from sigemd_dask.records.record import gene_names
 from sigemd_dask.result import Result
-from sigemd_dask.result_views import gene_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,12 +41,12 @@ def gene(
 
     sides = comparison.sides(histograms)
     edges = bin_edges(result, pd.concat(sides))
-    names, colors = (comparison.group, comparison.reference_name), (style.GROUP, style.REFERENCE)
+    names, side_colors = (comparison.group, comparison.reference_name), (colors.GROUP, colors.REFERENCE)
     # Few cells in many bins would look like a comb, so the middle panel merges them.
     wanted_bins = max(10, 2.5 * np.sqrt(min(rows["cells"].sum() for rows in sides)))
     starts = np.arange(0, len(edges) - 1, max(1, round(len(edges) / wanted_bins)))
     curves = []
-    for side, (rows, name, color) in enumerate(zip(sides, names, colors, strict=True)):
+    for side, (rows, name, color) in enumerate(zip(sides, names, side_colors, strict=True)):
         shares = shares_by(rows, None, edges)[0]
         curves.append(cumulative(shares))
         label = f"{style.short(name)} ({rows['cells'].sum():,} cells)"
@@ -63,14 +64,14 @@ def gene(
     area = np.abs(curves[0] - curves[1]) @ np.diff(edges)
     gap: dict[str, Any] = {
         "fill": True,
-        "color": style.GREY,
+        "color": colors.GREY,
         "alpha": 0.5,
         "linewidth": 0,
         "label": f"EMD of these curves: {area:.2f}",
     }
     curves_ax.stairs(100 * curves[0], edges, baseline=100 * curves[1], **gap)
     if "sample" in histograms:
-        curves_ax.plot([], [], color=style.INK, linewidth=0.6, label="one sample")
+        curves_ax.plot([], [], color=colors.INK, linewidth=0.6, label="one sample")
 
     ticks = [style.short(name, 14) for name in names]
     tilt: dict[str, Any] = {"rotation": 30, "ha": "right"} if max(map(len, ticks)) > 5 else {}
@@ -111,11 +112,11 @@ def gene_by_group(
     width, floors = 0.22 * edges[-1], np.arange(len(shown))[::-1]
     left = -1.2 * width
     for floor, height, zeros in zip(floors, heights, shares[:, 0], strict=True):
-        ax.stairs(floor + height, edges, baseline=floor, fill=True, color=style.BLUE, linewidth=0)
+        ax.stairs(floor + height, edges, baseline=floor, fill=True, color=colors.BLUE, linewidth=0)
         ax.text(left + 0.04 * width, floor + 0.3, f"{zeros:.0%}", va="center", fontsize=8)
     ax.barh(floors + 0.3, width, 0.6, left, color="#F2F2F2")
-    ax.barh(floors + 0.3, width * shares[:, 0], 0.6, left, color=style.GREY)
-    ax.hlines(floors, 0, edges[-1], style.GREY, linewidth=0.6)
+    ax.barh(floors + 0.3, width * shares[:, 0], 0.6, left, color=colors.GREY)
+    ax.hlines(floors, 0, edges[-1], colors.GREY, linewidth=0.6)
 
     ticks = np.arange(0, edges[-1] + 1e-9, 1 if edges[-1] < 9 else 2)
     ax.set_xticks([left + width / 2, *ticks], ["at zero", *(f"{tick:g}" for tick in ticks)])

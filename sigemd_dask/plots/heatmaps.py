@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sigemd_dask.distributions import find_gene
 from sigemd_dask.errors import InputError
 from sigemd_dask.plots import style
 from sigemd_dask.plots.choosing import Comparison, candidates
 from sigemd_dask.plots.expression import EXPRESSION, bin_edges, cumulative, shares_by
+from sigemd_dask.records import colors
+from sigemd_dask.records.distributions import find_gene
+from sigemd_dask.records.record import comparison_numbers, gene_names
 from sigemd_dask.result import Result
-from sigemd_dask.result_views import comparison_numbers, gene_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -80,7 +81,7 @@ def _draw_fold_changes(ax: "Axes", result: Result, rows: pd.DataFrame, names: li
     _draw_image(ax, values, "log$_2$ fold change")
     y, x = np.nonzero(called)
     dark = np.abs(values[y, x]) > 0.55 * np.abs(values).max()
-    ax.scatter(x, y, 4, np.where(dark, "white", style.INK), linewidths=0)
+    ax.scatter(x, y, 4, np.where(dark, "white", colors.INK), linewidths=0)
     comparisons = result.comparisons.iloc[numbers]
     varying = [name for name in ("group", "within") if name in comparisons and comparisons[name].nunique() > 1]
     labels = [" in ".join(map(style.short, labels)) for labels in comparisons[varying].to_numpy()]

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.text import Annotation, Text
 from matplotlib.transforms import Bbox
 
-from sigemd_dask.plots.style import INK, short
+from sigemd_dask.plots.style import short
+from sigemd_dask.records.colors import INK
 
 # In points, nearest first.
 GAPS = (4, 11, 20, 32, 46, 62, 80)

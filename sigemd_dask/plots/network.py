@@ -7,8 +7,10 @@ import numpy as np
 from sigemd_dask.errors import InputError
 from sigemd_dask.plots import style
 from sigemd_dask.plots.choosing import gene_row
+from sigemd_dask.records import colors
+from sigemd_dask.records.record import gene_names
+from sigemd_dask.records.views import detected
 from sigemd_dask.result import Result
-from sigemd_dask.result_views import detected, gene_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,9 +53,9 @@ def neighbors(
     up = np.append(shown["log2fc"], centre["log2fc"]) >= 0
     places, sizes = np.vstack([places, (0, 0)]), np.append(np.full(len(shown), 60), 300)
     for kind, chosen, color, marker in (
-        ("higher", called & up, style.GROUP, "^"),
-        ("lower", called & ~up, style.REFERENCE, "v"),
-        ("not called", ~called, style.GREY, "o"),
+        ("higher", called & up, colors.GROUP, "^"),
+        ("lower", called & ~up, colors.REFERENCE, "v"),
+        ("not called", ~called, colors.GREY, "o"),
     ):
         ax.scatter(places[chosen, 0], places[chosen, 1], sizes[chosen], color, marker=marker, zorder=2)
         ax.scatter([], [], 40, color, marker=marker, label=kind)

@@ -8,8 +8,10 @@ import pandas as pd
 from sigemd_dask.errors import InputError
 from sigemd_dask.plots import style
 from sigemd_dask.plots.choosing import Comparison, candidates, one_comparison
+from sigemd_dask.records import colors
+from sigemd_dask.records.record import comparison_numbers, gene_names
+from sigemd_dask.records.views import detected, pvalue_counts
 from sigemd_dask.result import Result
-from sigemd_dask.result_views import comparison_numbers, detected, gene_names, pvalue_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,9 +28,9 @@ def volcano(
     rows = detected(comparison.rows(result.table))
     called, up = rows["significant"], rows["log2fc"] >= 0
     kinds = {
-        "not called": (~called, style.GREY, "o"),
-        "lower": (called & ~up, style.REFERENCE, "v"),
-        "higher": (called & up, style.GROUP, "^"),
+        "not called": (~called, colors.GREY, "o"),
+        "lower": (called & ~up, colors.REFERENCE, "v"),
+        "higher": (called & up, colors.GROUP, "^"),
     }
     ax = _scatter(style.axes(ax), rows, "log2fc", "neg_log10_p", kinds)
     ax.set(xlabel="log$_2$ fold change", ylabel="$-$log$_{10}$ p", title=comparison.title)
@@ -52,13 +54,13 @@ def emd_shift(
     rows = rows.assign(excess=rows["emd"] - rows["shift"].abs())
     called, shape = rows["significant"], rows["shift"].abs() < SHAPE_SHARE * rows["emd"]
     kinds = {
-        "not called": (~called, style.GREY, "o"),
-        "mostly moved": (called & ~shape, style.SKY, "o"),
-        "mostly reshaped": (called & shape, style.VERMILION, "D"),
+        "not called": (~called, colors.GREY, "o"),
+        "mostly moved": (called & ~shape, colors.SKY, "o"),
+        "mostly reshaped": (called & shape, colors.VERMILION, "D"),
     }
     ax = _scatter(style.axes(ax), rows, "shift", "emd", kinds)
     ends = np.array([min(rows["shift"].min(), 0), 0, max(rows["shift"].max(), 0)])
-    ax.plot(ends, np.abs(ends), color=style.INK, linewidth=0.6, linestyle=":")
+    ax.plot(ends, np.abs(ends), color=colors.INK, linewidth=0.6, linestyle=":")
     # Changes of shape are small beside a marker's shift. Square roots spread them out and keep the V straight.
     roots = (lambda x: np.sign(x) * np.sqrt(np.abs(x))), (lambda x: np.sign(x) * np.square(x))
     ax.set_xscale("function", functions=roots)
@@ -81,8 +83,10 @@ def pvalues(result: Result, group: object = None, *, within: object = None, ax: 
     counts, ones = pvalue_counts(table[np.isin(comparison_numbers(table, result.comparisons), numbers)])
     ax = style.axes(ax, 5, 3.4)
     width = 1 / len(counts)
-    ax.bar(np.arange(len(counts)) * width, counts, width, align="edge", color=style.BLUE, edgecolor="white")
-    ax.axhline((counts.sum() + ones) * width, color=style.INK, linewidth=1, linestyle="--", label="if all were uniform")
+    ax.bar(np.arange(len(counts)) * width, counts, width, align="edge", color=colors.BLUE, edgecolor="white")
+    ax.axhline(
+        (counts.sum() + ones) * width, color=colors.INK, linewidth=1, linestyle="--", label="if all were uniform"
+    )
     if ones:
         ax.plot([], [], " ", label=f"not drawn: {ones:,} with p = 1")
     one = len(numbers) == 1

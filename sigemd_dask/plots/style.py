@@ -1,4 +1,4 @@
-"""The colours and the plain axes that every plot shares. Importing this does not import matplotlib."""
+"""The marks and the plain axes that every plot shares. Importing this does not import matplotlib."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,15 +7,8 @@ from sigemd_dask.extras import require
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
-BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
-ORANGE, SKY, YELLOW, BLACK = "#E69F00", "#56B4E9", "#F0E442", "#000000"
-GREY, INK = "#BBBBBB", "#333333"
-PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK, "#888888", YELLOW)
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<")
 
-# A group, and what is higher in it; its reference, and what is higher there.
-GROUP, REFERENCE = VERMILION, BLUE
 DIVERGING = "RdBu_r"
 
 

@@ -8,16 +8,15 @@ from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 
-from sigemd_dask.errors import InputError
+from sigemd_dask.errors import InputError, require_integer
 from sigemd_dask.io.files import writing
-from sigemd_dask.methods.options import require_integer
+from sigemd_dask.records.record import Record
 from sigemd_dask.reporting.content import page_content
-from sigemd_dask.result import Result
 
 SCRIPTS = ("data.js", "charts.js", "page.js")
 
 
-def write_report(result: Result, path: str | PathLike[str], histograms: int | None, overwrite: bool) -> None:
+def write_report(result: Record, path: str | PathLike[str], histograms: int | None, overwrite: bool) -> None:
     if Path(path).suffix.lower() not in (".html", ".htm") or "://" in str(path):
         raise InputError(f"Cannot write the report to {path}: give a local file whose name ends in .html.")
     if histograms is not None:

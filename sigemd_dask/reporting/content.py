@@ -8,20 +8,11 @@ import numpy as np
 import pandas as pd
 
 from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE
-from sigemd_dask.plots import style
+from sigemd_dask.records import colors
+from sigemd_dask.records.record import Record, comparison_numbers, gene_names
+from sigemd_dask.records.saving import plain
+from sigemd_dask.records.views import detected, headline, pvalue_counts, reference_names, remarks, side_size
 from sigemd_dask.reporting.methods_text import methods_text
-from sigemd_dask.result import Result
-from sigemd_dask.result_views import (
-    comparison_numbers,
-    detected,
-    gene_names,
-    headline,
-    pvalue_counts,
-    reference_names,
-    remarks,
-    side_size,
-)
-from sigemd_dask.saving import plain
 
 # Past this, each comparison shows only its most significant genes.
 MOST_ROWS = 1_000_000
@@ -31,7 +22,7 @@ NO_COLUMNS = ("gene", "symbol", "group", "reference", "within", "comparison", "n
 SIGNIFICANT_DIGITS = 3
 
 
-def page_content(result: Result, histograms: int | None) -> dict[str, Any]:
+def page_content(result: Record, histograms: int | None) -> dict[str, Any]:
     size, n_genes = len(result.comparisons), int(result.summary["genes"].iloc[0])
     each = max(1, MOST_ROWS // size)
     pieces, diagnostics = [], {}
@@ -60,7 +51,7 @@ def page_content(result: Result, histograms: int | None) -> dict[str, Any]:
             "remarks": remarks(result, MOST_SKIPPED) + cut,
             "methods": methods_text(result),
             "settings": {**result.options, **result.details, "scale": result.scale, "version": result.version},
-            "colors": {"group": style.GROUP, "reference": style.REFERENCE, "moved": style.SKY, "other": style.GREY},
+            "colors": {"group": colors.GROUP, "reference": colors.REFERENCE, "moved": colors.SKY, "other": colors.GREY},
             "comparisons": comparisons,
             "genes": gene_names(genes).tolist(),
             "identifiers": genes["gene"].tolist() if "symbol" in genes else None,
@@ -91,7 +82,7 @@ def _column(table: pd.DataFrame, name: str) -> dict[str, Any]:
         return {"kind": "share" if name.startswith("pct_") else "number", **_packed(rounded, "f4")}
 
 
-def _histograms(result: Result, names: pd.Series, most: int | None) -> dict[str, Any] | None:
+def _histograms(result: Record, names: pd.Series, most: int | None) -> dict[str, Any] | None:
     if (distributions := result.distributions) is None:
         return None
     kept = distributions.keep_top(result.frames(), most)

@@ -9,8 +9,8 @@ import pandas as pd
 from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE, REST
 from sigemd_dask.errors import examples
 from sigemd_dask.methods.zero_model import LEVEL
-from sigemd_dask.result import Result
-from sigemd_dask.result_views import reference_names
+from sigemd_dask.records.record import Record
+from sigemd_dask.records.views import reference_names
 
 SCALES = {
     "counts": "counts",
@@ -40,12 +40,12 @@ D3E_TESTS = {"cvm": "Cramér-von Mises", "ks": "Kolmogorov-Smirnov"}
 NORMALIZED_TO = {"mast": "counts per million", "d3e": "the median total", "wilcoxon": "the median total"}
 
 
-def methods_text(result: Result) -> str:
+def methods_text(result: Record) -> str:
     describe = {"sigemd": _default, "sigemd-2018": _published}.get(result.options["method"], _other)
     return " ".join([*_design(result), *describe(result), *_calls(result)])
 
 
-def _design(result: Result) -> Iterator[str]:
+def _design(result: Record) -> Iterator[str]:
     options, comparisons = result.options, result.comparisons
     layer = {None: "", "raw": " (from .raw)"}.get(options["layer"], f" (from the layer {options['layer']!r})")
     yield (
@@ -82,7 +82,7 @@ def _design(result: Result) -> Iterator[str]:
     yield f"The replicates were the samples in {options['sample']!r} {enough}{sizes}."
 
 
-def _default(result: Result) -> Iterator[str]:
+def _default(result: Record) -> Iterator[str]:
     options = result.options
     yield from _depth(result)
     yield (
@@ -115,7 +115,7 @@ def _default(result: Result) -> Iterator[str]:
         yield f"To allow for the choice about zeros, each was raised to p + min(p, {LEVEL:g})."
 
 
-def _depth(result: Result) -> Iterator[str]:
+def _depth(result: Record) -> Iterator[str]:
     options, details = result.options, result.details
     if not options["match_depth"]:
         total = "total" if options["depth"] is None else f"of {options['depth']!r}"
@@ -143,7 +143,7 @@ def _depth(result: Result) -> Iterator[str]:
         )
 
 
-def _published(result: Result) -> Iterator[str]:
+def _published(result: Record) -> Iterator[str]:
     options = result.options
     values = "log2(1 + counts per million)" if result.scale == "counts" else "log2(1 + expression)"
     yield (
@@ -154,7 +154,7 @@ def _published(result: Result) -> Iterator[str]:
     yield f"P-values were the share of {options['permutations']:,} permutations that reached it, and may be 0."
 
 
-def _zeros(result: Result, chosen: bool) -> Iterator[str]:
+def _zeros(result: Record, chosen: bool) -> Iterator[str]:
     kind = result.details.get("imputation")
     action = "kept" if kind is None else f"imputed by lasso regression on similar cells ({kind} fits)"
     if not chosen:
@@ -170,7 +170,7 @@ def _zeros(result: Result, chosen: bool) -> Iterator[str]:
     )
 
 
-def _other(result: Result) -> Iterator[str]:
+def _other(result: Record) -> Iterator[str]:
     options, method = result.options, result.options["method"]
     if options["sample"] is not None:
         yield "Counts were summed over each sample's cells on each side."
@@ -184,7 +184,7 @@ def _other(result: Result) -> Iterator[str]:
         yield f"{terms}."
 
 
-def _calls(result: Result) -> Iterator[str]:
+def _calls(result: Record) -> Iterator[str]:
     options, details = result.options, result.details
     several = len(result.comparisons) > 1
     family = {"all": " of all comparisons together", "comparison": " in each comparison"}[options["correct"]] * several

@@ -1,7 +1,6 @@
 import pytest
 
-from sigemd_dask import ingestion
-from sigemd_dask.engine import transposition
+from sigemd_dask.engine import ingestion, transposition
 from sigemd_dask.io import scratch, tenx, text
 from tests.inputs.writers import cells
 

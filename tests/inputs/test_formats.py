@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 
 import sigemd_dask as sd
-from sigemd_dask.ingestion import open_dataset
+from sigemd_dask.engine.ingestion import open_dataset
 from tests.generated import run
 from tests.inputs import writers as w
 

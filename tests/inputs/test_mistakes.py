@@ -7,7 +7,7 @@ import pytest
 
 import sigemd_dask as sd
 from benchmarks.scenarios import logged
-from sigemd_dask.ingestion import open_dataset
+from sigemd_dask.engine.ingestion import open_dataset
 from tests.generated import droplets, run
 
 

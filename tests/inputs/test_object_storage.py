@@ -13,7 +13,7 @@ import pytest
 from distributed import Client
 
 import sigemd_dask as sd
-from sigemd_dask.ingestion import open_dataset
+from sigemd_dask.engine.ingestion import open_dataset
 from tests.generated import run
 from tests.inputs import writers as w
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sigemd_dask as sd
-from sigemd_dask.ingestion import open_dataset
+from sigemd_dask.engine.ingestion import open_dataset
 from tests.inputs import writers as w
 
 

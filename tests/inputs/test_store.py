@@ -19,7 +19,7 @@ from distributed import Client
 import sigemd_dask as sd
 from sigemd_dask.cli import main
 from sigemd_dask.engine import transposition
-from sigemd_dask.ingestion import open_dataset
+from sigemd_dask.engine.ingestion import open_dataset
 from sigemd_dask.io import shards
 from sigemd_dask.io.files import writing
 from sigemd_dask.io.locations import Location

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sigemd_dask as sd
-from sigemd_dask.ingestion import open_dataset
+from sigemd_dask.engine.ingestion import open_dataset
 from sigemd_dask.io.tables import read_table
 from tests.inputs import writers as w
 

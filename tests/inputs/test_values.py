@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import sigemd_dask as sd
 from sigemd_dask.engine import transposition
-from sigemd_dask.ingestion import open_dataset
+from sigemd_dask.engine.ingestion import open_dataset
 from sigemd_dask.kernels.scales import to_linear
 from tests.inputs import writers as w
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
-from sigemd_dask.errors import InputError, examples
-from sigemd_dask.methods.options import require_choice, require_integer, require_number
+from sigemd_dask.errors import InputError, examples, require_choice, require_integer, require_number
 
 KINDS = ("auto", "exact", "atlas")
 # Exact fits take time as cells squared, and each thread holds a cells by cells matrix.

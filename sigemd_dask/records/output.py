@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.io.files import check_writable, writing
-from sigemd_dask.result import SUFFIX, Result
+from sigemd_dask.records.record import Record
 
+SUFFIX = ".sigemd"
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
@@ -24,7 +25,7 @@ def _arrow_tables(frames: Iterable[pd.DataFrame]) -> Iterator[pa.Table]:
     return (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
 
 
-def _write_parquet(result: Result, path: Path) -> None:
+def _write_parquet(result: Record, path: Path) -> None:
     import pyarrow.parquet
 
     tables = _arrow_tables(result.frames())
@@ -34,13 +35,13 @@ def _write_parquet(result: Result, path: Path) -> None:
             writer.write_table(table)
 
 
-def _write_result(result: Result, path: Path) -> None:
-    from sigemd_dask.saving import write_result
+def _write_result(result: Record, path: Path) -> None:
+    from sigemd_dask.records.saving import write_result
 
     write_result(result, path)
 
 
-def _write_text(result: Result, path: Path, delimiter: str) -> None:
+def _write_text(result: Record, path: Path, delimiter: str) -> None:
     write_text(result.frames(), path, delimiter)
 
 
@@ -74,7 +75,7 @@ def _as_spreadsheet_text(texts: pa.Array) -> pa.Array:
     return pc.if_else(formula, pc.binary_join_element_wise("'", texts, ""), texts)
 
 
-WRITERS: dict[str, Callable[[Result, Path], None]] = {
+WRITERS: dict[str, Callable[[Record, Path], None]] = {
     ".csv": partial(_write_text, delimiter=","),
     ".tsv": partial(_write_text, delimiter="\t"),
     ".parquet": _write_parquet,
@@ -99,7 +100,6 @@ class Output:
             raise InputError(f"{out} is an input of this run. Give out another name.")
         return cls(check_writable(out, overwrite=overwrite), suffix, overwrite)
 
-    def write(self, result: Result) -> Result:
+    def write(self, result: Record) -> None:
         with writing(self.path, overwrite=self.overwrite) as partial_path:
             WRITERS[self.suffix](result, partial_path)
-        return result

@@ -17,12 +17,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sigemd_dask.distributions import Cells, Distributions
 from sigemd_dask.errors import InputError
 from sigemd_dask.io.locations import Location
 from sigemd_dask.methods.base import Normalization
-from sigemd_dask.origin import Origin
-from sigemd_dask.result import Result
+from sigemd_dask.records.distributions import Cells, Distributions
+from sigemd_dask.records.origin import Origin
+from sigemd_dask.records.record import Record
 
 FORMAT, VERSION = "sigemd-result", 1
 MANIFEST = "result.json"
@@ -30,7 +30,7 @@ MANIFEST = "result.json"
 UNSAVED_OPTIONS = ("storage_options", "scratch")
 
 
-def write_result(result: Result, path: Path, histograms: int | None = None) -> None:
+def write_result(result: Record, path: Path, histograms: int | None = None) -> None:
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -59,19 +59,13 @@ def write_result(result: Result, path: Path, histograms: int | None = None) -> N
                 _write_parquet(frames, file)
 
 
-def load(path: str | os.PathLike[str], source: Any = None, **reader_options: Any) -> Result:
-    """Open a result that `Result.save` or `out="x.sigemd"` wrote. Its table is read when it is first used.
-
-    Args:
-        path: the .sigemd file.
-        source: where the tested matrix is now, if it has moved or was in memory. See `Result.attach`.
-        **reader_options: how to read `source`.
-    """
+def read_result(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The arguments of a Record. Its tables are read when they are first used."""
     archive = _Archive.open(path)
     manifest = archive.manifest()
     try:
-        result = Result(
-            _SavedTable(archive),
+        return dict(
+            table=_SavedTable(archive),
             comparisons=archive.frame("comparisons"),
             skipped=archive.frame("skipped"),
             notes=tuple(manifest["notes"]),
@@ -85,9 +79,6 @@ def load(path: str | os.PathLike[str], source: Any = None, **reader_options: Any
         )
     except (KeyError, TypeError) as error:
         raise archive.damaged(f"{MANIFEST} lacks or misstates {error}") from error
-    if source is None and reader_options.keys() - {"scratch"} and result.distributions is not None:
-        source = result.distributions.origin.location
-    return result if source is None else result.attach(source, **reader_options)
 
 
 def plain(value: Any) -> Any:
@@ -137,7 +128,7 @@ def _describe_input(origin: Origin, folder: Path) -> dict[str, Any]:
     }
 
 
-def _histogram_tables(result: Result, distributions: Distributions, most: int | None) -> dict[str, Any]:
+def _histogram_tables(result: Record, distributions: Distributions, most: int | None) -> dict[str, Any]:
     kept = distributions.keep_top(result.frames(), most)
     classes, cell_class, (units, factors) = distributions.cells
     cells = {"class": cell_class, "unit": units, "factor": factors}

@@ -20,7 +20,7 @@ from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.scales import to_linear
 from sigemd_dask.methods.base import Job, Normalization
 from sigemd_dask.methods.levels import bin_of, counts_of
-from sigemd_dask.origin import Origin
+from sigemd_dask.records.origin import Origin
 
 DEFAULT_BIN_SIZE = 0.2
 ZERO_BIN = -1

@@ -1,21 +1,19 @@
 """A result in the form of scanpy's `rank_genes_groups`. Nothing here needs scanpy."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sigemd_dask.errors import InputError, examples
-
-if TYPE_CHECKING:
-    from sigemd_dask.result import Result
+from sigemd_dask.records.record import Record
 
 RECORDS = {"names": "gene", "scores": "score", "logfoldchanges": "log2fc", "pvals": "pvalue", "pvals_adj": "padj"}
 FRACTIONS = {"pts": "pct_group", "pts_rest": "pct_reference"}
 
 
-def rank_genes_groups(result: "Result", adata: Any, within: object) -> dict[str, Any]:
+def rank_genes_groups(result: Record, adata: Any, within: object) -> dict[str, Any]:
     table, options = result.table, result.options
     if (level := result.level(within)) is not None:
         table = table[table["within"] == level]

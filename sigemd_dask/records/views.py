@@ -2,36 +2,17 @@
 
 from collections.abc import Mapping
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sigemd_dask.design import REST
+from sigemd_dask.records.record import Record
 
-if TYPE_CHECKING:
-    from sigemd_dask.result import Result
-
-TOP_GENES = 5
 SHOWN_COMPARISONS = 20
 SHOWN_SKIPPED = 5
 PVALUE_BINS = 20
-
-
-def label_columns(frame: pd.DataFrame) -> list[str]:
-    """The columns that tell one comparison from another."""
-    return ["group", "within"] if "within" in frame else ["group"]
-
-
-def comparison_numbers(rows: pd.DataFrame, comparisons: pd.DataFrame) -> np.ndarray:
-    """For each row of the table, its row of `comparisons`."""
-    labels = label_columns(comparisons)
-    return pd.MultiIndex.from_frame(comparisons[labels]).get_indexer(pd.MultiIndex.from_frame(rows[labels]))
-
-
-def gene_names(rows: pd.DataFrame) -> pd.Series:
-    """What a reader is shown: symbols where there are any."""
-    return rows["symbol" if "symbol" in rows else "gene"]
 
 
 def detected(rows: pd.DataFrame) -> pd.DataFrame:
@@ -61,25 +42,7 @@ def comparison_name(comparison: Mapping[Any, Any]) -> str:
     return f"{comparison['group']} against {comparison['reference']}{level}"
 
 
-def summarize(result: "Result") -> pd.DataFrame:
-    """Reads the table piece by piece, so that one on disk is never held whole."""
-    size, n_rows = len(result.comparisons), 0
-    called, up, down = np.zeros((3, size), np.int64)
-    top_genes: list[list[str]] = [[] for _ in range(size)]
-    for frame in result.frames():
-        n_rows += len(frame)
-        rows = frame[frame["significant"]]
-        number, log2fc = comparison_numbers(rows, result.comparisons), rows["log2fc"].to_numpy()
-        for total, counted in ((called, number), (up, number[log2fc > 0]), (down, number[log2fc < 0])):
-            total += np.bincount(counted, minlength=size)
-        leading = pd.Series(gene_names(rows).array, number).groupby(level=0).head(TOP_GENES)
-        for row, name in zip(leading.index, leading, strict=True):
-            top_genes[row] = [*top_genes[row], name][:TOP_GENES]
-    labels = result.comparisons[[name for name in ("group", "reference", "within") if name in result.comparisons]]
-    return labels.assign(genes=n_rows // size, called=called, up=up, down=down, top_genes=top_genes)
-
-
-def headline(result: "Result") -> str:
+def headline(result: Record) -> str:
     options = result.options
     replicates = f"samples ({options['sample']!r})" if options.get("sample") else "cells"
     return (
@@ -88,7 +51,7 @@ def headline(result: "Result") -> str:
     )
 
 
-def remarks(result: "Result", most_skipped: int = SHOWN_SKIPPED) -> list[str]:
+def remarks(result: Record, most_skipped: int = SHOWN_SKIPPED) -> list[str]:
     """The notes, and the comparisons that were skipped."""
     skipped = result.skipped.head(most_skipped).to_dict("records")
     lines = [*result.notes, *(f"Skipped {comparison_name(row)}: {row['reason']}" for row in skipped)]
@@ -104,7 +67,7 @@ def side_size(comparison: Mapping[Any, Any], side: str) -> str:
     return f"{comparison.get(f'matched_{side}', cells):,} cells in {samples:,} samples"
 
 
-def as_text(result: "Result") -> str:
+def as_text(result: Record) -> str:
     lines = [headline(result)]
     shown, more = _shown(result)
     for row in shown:
@@ -117,7 +80,7 @@ def as_text(result: "Result") -> str:
     return "\n".join([*lines, *more, *remarks(result)])
 
 
-def as_html(result: "Result") -> str:
+def as_html(result: Record) -> str:
     shown, more = _shown(result)
 
     def line(tag: str, *texts: str) -> str:
@@ -147,7 +110,7 @@ def as_html(result: "Result") -> str:
     )
 
 
-def _shown(result: "Result") -> tuple[list[dict[Any, Any]], list[str]]:
+def _shown(result: Record) -> tuple[list[dict[Any, Any]], list[str]]:
     """All comparisons in their order or, of many, those with the most calls; and a line about the others."""
     rows = result.comparisons.assign(**result.summary[["called", "up", "down", "top_genes"]].to_dict("series"))  # type: ignore[arg-type]
     others = len(rows) - SHOWN_COMPARISONS

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from sigemd_dask.engine.ingestion import open_dataset
 from sigemd_dask.errors import InputError
-from sigemd_dask.ingestion import open_dataset
 from sigemd_dask.io.dataset import Dataset
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.store import read_mark
