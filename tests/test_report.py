@@ -1,12 +1,13 @@
 import json
 import re
 import shutil
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 
 from sigemd_dask.cli import main
-from sigemd_dask.methods import METHODS
+from sigemd_dask.methods import METHODS, make_method
 from sigemd_dask.reporting import content, methods_text
 from tests.result_data import AWKWARD_LABELS, MARKUP_GENE, awkward_study, chain_network, run, study
 
@@ -46,8 +47,11 @@ def test_a_table_too_long_for_a_page_is_cut_and_says_so(tmp_path, monkeypatch):
     assert [row["tested"] for row in page["comparisons"]] == [59] * 3
 
 
-def test_the_methods_paragraph_knows_every_method():
-    assert {"sigemd", "sigemd-2018", *methods_text.OTHER_METHODS} == set(METHODS)
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_describes_its_test(name):
+    result = run(study(genes=8), method="wilcoxon")
+    result.options |= {"method": name, **asdict(make_method(name, {}))}
+    assert re.search("The test was|tested by|measured by", methods_text.methods_text(result))
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ EXIT_SECONDS = 2.0
 COMMANDS = ("demo", "ingest", "run", "report", "simulate", "evaluate")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(typed: Sequence[str] = ()) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sigemd", description="Find genes whose distribution differs between groups of single cells."
     )
@@ -37,13 +37,16 @@ def build_parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         module.add_arguments(command)
+        if name == "run" and name in typed[:1]:
+            module.add_method_arguments(command, typed)
         command.set_defaults(execute=module.execute)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parsed = build_parser().parse_args(arguments)
+    typed = sys.argv[1:] if arguments is None else arguments
     try:
+        parsed = build_parser(typed).parse_args(typed)
         parsed.execute(parsed)
     except InputError as error:
         print(error, file=sys.stderr)

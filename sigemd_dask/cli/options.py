@@ -1,8 +1,9 @@
 """Flags from a table of options. One that is not given is not passed on, so that defaults stand once, in the API."""
 
 import argparse
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any, get_args, get_origin, get_type_hints
 
 # The titles of the help's sections, and for each its options with argparse's settings.
 Sections = Mapping[str, Mapping[str, Mapping[str, Any]]]
@@ -17,3 +18,18 @@ def add_sections(parser: argparse.ArgumentParser, sections: Sections) -> None:
 
 def given_options(arguments: argparse.Namespace, sections: Sections) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if any(name in part for part in sections.values())}
+
+
+def flags_of(options: Any) -> dict[str, dict[str, Any]]:
+    """argparse's settings for a dataclass's fields: each a bool, a number or a text, or a sequence of those."""
+    hints, flags = get_type_hints(options), {}
+    for field in fields(options):
+        hint = hints[field.name]
+        flag: dict[str, Any] = {"type": (get_args(hint) or [hint])[0]}
+        if hint is bool:
+            flag = {"action": argparse.BooleanOptionalAction}
+        elif get_origin(hint) is Sequence:
+            flag["nargs"] = "+"
+        meaning = f"{field.metadata.get('help', '')} (default: {field.default})"
+        flags[field.name] = flag | {"help": meaning.strip().replace("%", "%%")}
+    return flags

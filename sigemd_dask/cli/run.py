@@ -6,14 +6,15 @@ examples:
 """
 
 import argparse
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from sigemd_dask.cli.cluster import add_cluster_arguments, chosen_cluster
 from sigemd_dask.cli.ingest import add_input_arguments, input_options
 from sigemd_dask.cli.optional_stages import add_stage_arguments, stage_options
-from sigemd_dask.cli.options import add_sections, given_options
-from sigemd_dask.methods import METHODS
+from sigemd_dask.cli.options import add_sections, flags_of, given_options
+from sigemd_dask.methods import METHODS, method_class
 
 # The options of `sd.run` by section of the help. One that is not given is not passed on, so defaults stand once.
 OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
@@ -35,15 +36,12 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "correct": {"choices": ("comparison", "all"), "help": "correct each comparison alone (default), or all as one"},
         "seed": {"type": int, "help": "fixes every random draw (default: 0)"},
     },
-    "the method's own options": {
+    "the default method's options (--method NAME --help adds another's)": {
         "match_depth": {"action": argparse.BooleanOptionalAction, "help": "compare cells of like depth (default)"},
         "zeros": {"choices": ("auto", "keep", "drop"), "help": "(default: auto, as the zero model decides)"},
         "covariates": {"nargs": "+", "metavar": "COLUMN", "help": "obs columns to adjust for, as labels or numbers"},
         "bin_size": {"type": float, "help": "the histograms' step in log2 units (default: 0.2)"},
         "permutations": {"type": int, "metavar": "K", "help": "draw K permutations instead of computing the tail"},
-        "test": {"choices": ("cvm", "ks"), "help": "d3e: Cramér-von Mises (default) or Kolmogorov-Smirnov"},
-        "bootstraps": {"type": int, "metavar": "N", "help": "rots and scde: bootstrap rounds (default: 200 and 100)"},
-        "min_count": {"type": int, "metavar": "N", "help": "scde: the least count taken as amplified (default: 4)"},
     },
     "where": {
         "out": {"metavar": "FILE", "help": "write the table to a .csv, .tsv, .parquet or .sigemd file"},
@@ -64,10 +62,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="print the blocks, bytes and memory, and test nothing")
 
 
+def add_method_arguments(parser: argparse.ArgumentParser, typed: Sequence[str]) -> None:
+    """Flags for the further options of the method that was named, which alone is imported."""
+    scout = argparse.ArgumentParser(add_help=False)
+    scout.add_argument("--method", nargs="?")
+    if (name := scout.parse_known_args(typed)[0].method) in METHODS:
+        listed = {"impute", *(option for section in OPTIONS.values() for option in section)}
+        further = {option: flag for option, flag in flags_of(method_class(name)).items() if option not in listed}
+        add_sections(parser, {f"the options of {name}": further})
+        parser.set_defaults(further_options=further)
+
+
 def execute(arguments: argparse.Namespace) -> None:
     from sigemd_dask.api import plan
 
-    given = given_options(arguments, OPTIONS)
+    given = given_options(arguments, OPTIONS | {"further": getattr(arguments, "further_options", {})})
     given |= stage_options(arguments)
     with ExitStack() as stack:
         if not arguments.dry_run:

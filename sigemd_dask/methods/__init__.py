@@ -11,23 +11,28 @@ if TYPE_CHECKING:
     from sigemd_dask.methods.base import Method
 
 METHODS = {
-    "sigemd": "sigemd.SigEMD",
-    "sigemd-2018": "sigemd_2018.SigEMD2018",
-    "wilcoxon": "wilcoxon.Wilcoxon",
-    "mast": "mast.MAST",
-    "limma": "limma.Limma",
-    "d3e": "d3e.D3E",
-    "deseq": "deseq.DESeq",
-    "rots": "rots.ROTS",
-    "scde": "scde.SCDE",
+    "sigemd": ".sigemd:SigEMD",
+    "sigemd-2018": ".sigemd_2018:SigEMD2018",
+    "wilcoxon": ".wilcoxon:Wilcoxon",
+    "mast": ".mast:MAST",
+    "limma": ".limma:Limma",
+    "d3e": ".d3e:D3E",
+    "deseq": ".deseq:DESeq",
+    "rots": ".rots:ROTS",
+    "scde": ".scde:SCDE",
 }
 
 
-def make_method(name: str, options: Mapping[str, Any]) -> "Method":
+def method_class(name: str) -> "type[Method]":
+    """Imports its module, and no other method's."""
     if not isinstance(name, str) or name not in METHODS:
         raise InputError(f"There is no method {name!r}. Choose one of {examples(METHODS, 20)}.")
-    module, _, class_name = METHODS[name].partition(".")
-    method = getattr(import_module(f"{__name__}.{module}"), class_name)
+    module, _, class_name = METHODS[name].partition(":")
+    return getattr(import_module(module, __name__), class_name)
+
+
+def make_method(name: str, options: Mapping[str, Any]) -> "Method":
+    method: Any = method_class(name)
     known = [field.name for field in fields(method)]
     if unknown := [option for option in options if option not in known]:
         own = f"Its options are {examples(known, 20)}" if known else "It has no options of its own"

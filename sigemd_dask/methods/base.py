@@ -1,7 +1,7 @@
 """What a method is given, and what it hands back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 from sigemd_dask.design import Design
 from sigemd_dask.engine.passes import Engine
 from sigemd_dask.io.dataset import Dataset
+from sigemd_dask.methods.wording import Recorded, describe_test
 
 # The table's columns for a block of genes, each an array of comparisons by genes.
 Columns = dict[str, np.ndarray]
@@ -70,6 +71,14 @@ class Method(ABC):
     signed: ClassVar[frozenset[str]] = frozenset()  # columns besides log2fc that change sign with the sides
     effect: ClassVar[str] = "log2fc"  # its size orders genes of equal significance
     labels: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # the texts of columns that hold small integer codes
+    # For the report's paragraph: the test, with {options} filled in, and what counts were scaled to.
+    description: ClassVar[str] = ""
+    scaled_to: ClassVar[str] = ""
+
+    @classmethod
+    def describe(cls, result: Recorded) -> Iterator[str]:
+        """The sentences about its test, from what a result records."""
+        return describe_test(result, cls.description.format(**result.options), cls.scaled_to)
 
     @abstractmethod
     def graph(self, job: Job) -> Graph:
@@ -82,6 +91,11 @@ class Method(ABC):
             name: 0.0 - values if name in signed else columns.get(_other_side(name), values)
             for name, values in columns.items()
         }
+
+
+def option(default: Any, meaning: str) -> Any:
+    """A field of a Method, with the words that the command's help shows."""
+    return field(default=default, metadata={"help": meaning})
 
 
 def with_pvalues(columns: Columns) -> Columns:

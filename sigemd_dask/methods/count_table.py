@@ -4,7 +4,7 @@ One pass gathers the sparse table. The method's own passes then run over parts o
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
@@ -21,6 +21,7 @@ from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method
 from sigemd_dask.methods.normalization import map_every_gene
 from sigemd_dask.methods.replicates import Replicates, Replication, compared_cells, make_replication, too_few_samples
 from sigemd_dask.methods.summary import summarize
+from sigemd_dask.methods.wording import Recorded
 
 # The tasks of one pass, over all comparisons, unless these are more.
 TASKS_IN_PASS = 32
@@ -85,6 +86,12 @@ class Part(NamedTuple):
 class CountMethod(Method):
     name: ClassVar[str]
     most_replicates: ClassVar[int]  # in all comparisons together
+
+    @classmethod
+    def describe(cls, result: Recorded) -> Iterator[str]:
+        if result.options["sample"] is not None:
+            yield "Counts were summed over each sample's cells on each side."
+        yield from super().describe(result)
 
     @abstractmethod
     def test(self, chain: Chain) -> Delayed:

@@ -1,5 +1,6 @@
 """The tests of D3E (Delmans and Hemberg 2016), which compare whole distributions by their ranks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,20 +9,26 @@ from sigemd_dask.errors import require_choice
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.d3e import compare_distributions
 from sigemd_dask.kernels.kolmogorov_smirnov import limiting_log_p
-from sigemd_dask.methods.base import Columns, Graph, Job, Method
+from sigemd_dask.methods.base import Columns, Graph, Job, Method, option
 from sigemd_dask.methods.ranking import Ranking
 from sigemd_dask.methods.tails import LOG_10
+from sigemd_dask.methods.wording import Recorded, describe_test
 
 
 @dataclass(frozen=True)
 class D3E(Method):
-    test: str = "cvm"  # Cramér-von Mises, or "ks" for Kolmogorov-Smirnov
+    test: str = option("cvm", "cvm for Cramér-von Mises, or ks for Kolmogorov-Smirnov")
 
     honours = frozenset({"depth"})
     effect = "statistic"
 
     def __post_init__(self) -> None:
         require_choice("test", self.test, ("cvm", "ks"))
+
+    @classmethod
+    def describe(cls, result: Recorded) -> Iterator[str]:
+        test = {"cvm": "Cramér-von Mises", "ks": "Kolmogorov-Smirnov"}[result.options["test"]]
+        return describe_test(result, f"the {test} test, as in D3E (Delmans and Hemberg 2016)", "the median total")
 
     def graph(self, job: Job) -> Graph:
         ranking = job.engine.share("ranking", Ranking.of(job))

@@ -26,6 +26,9 @@ MOST_BIASED_REPLICATES, LEAST_BIASED_DISPERSION = 15, 0.02
 class DESeq(CountMethod):
     name = "deseq"
     most_replicates = 50_000
+    description = (
+        "the negative binomial exact test of DESeq (Anders and Huber 2010), with its size factors and dispersions"
+    )
     honours = frozenset({"sample"})
 
     def obstacle(self, replicates: Replicates, design: Design) -> str | None:

@@ -35,6 +35,7 @@ SPARSE_NOTE = (
 class Limma(CountMethod):
     name = "limma"
     most_replicates = 50_000
+    description = "limma-voom (Law et al. 2014) on TMM library sizes, with the moderated t-test (Smyth 2004)"
     honours = frozenset({"sample", "batch"})
     signed = frozenset({"model_log2fc", "t"})
 

@@ -34,6 +34,11 @@ PRODUCTS_AT_ONCE = 2**20
 class MAST(Method):
     covariates: Sequence[str] = ()
 
+    description = (
+        "the hurdle model of MAST (Finak et al. 2015), adjusted for each cell's detection rate, with a "
+        "likelihood-ratio test"
+    )
+    scaled_to = "counts per million"
     honours = frozenset({"batch", "depth"})
     signed = frozenset({"model_log2fc", "coef_discrete", "coef_continuous"})
 

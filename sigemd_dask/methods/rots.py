@@ -15,6 +15,7 @@ from dask.delayed import Delayed
 from sigemd_dask.design import Design
 from sigemd_dask.errors import require_integer
 from sigemd_dask.kernels.rots import top_list_overlaps
+from sigemd_dask.methods.base import option
 from sigemd_dask.methods.count_table import Chain, CountMethod, CountTable, Outcome, Part, Untestable
 from sigemd_dask.methods.replicates import Replicates
 from sigemd_dask.methods.tmm import effective_library_sizes
@@ -28,10 +29,13 @@ LEAST_ERROR = 1e-6  # in counts per million; keeps d finite where a1 = 0
 
 @dataclass(frozen=True)
 class ROTS(CountMethod):
-    bootstraps: int = 200  # each round draws two bootstrap samples and two permutations
+    bootstraps: int = option(200, "rounds, each of two bootstrap samples and two permutations")
 
     name = "rots"
     most_replicates = 20_000
+    description = (
+        "ROTS (Elo et al. 2008) on TMM-normalised counts per million, with {bootstraps:,} rounds of resampling"
+    )
     honours = frozenset({"sample"})
     signed = frozenset({"d"})
     effect = "d"

@@ -15,7 +15,7 @@ from scipy.special import log_expit, ndtri
 from sigemd_dask.design import FEWEST_CELLS
 from sigemd_dask.errors import require_integer
 from sigemd_dask.kernels.scde import BACKGROUND, CellTables, add_ratio_posteriors, side_posteriors
-from sigemd_dask.methods.base import Columns
+from sigemd_dask.methods.base import Columns, option
 from sigemd_dask.methods.count_table import Chain, CountMethod, CountTable, Outcome, Part, Untestable
 from sigemd_dask.methods.error_models import ErrorModel, Prior, expression_prior, fit_error_model, library_sizes
 from sigemd_dask.methods.tails import normal_neg_log10_p
@@ -28,11 +28,12 @@ INTERVAL = 0.025, 0.975
 
 @dataclass(frozen=True)
 class SCDE(CountMethod):
-    bootstraps: int = 100  # 0 takes the cells as they are
-    min_count: int = 4  # the least count that is taken as amplified when the models are set up
+    bootstraps: int = option(100, "bootstrap rounds; 0 takes the cells as they are")
+    min_count: int = option(4, "the least count that is taken as amplified when the models are set up")
 
     name = "scde"
     most_replicates = 2_000
+    description = "SCDE (Kharchenko et al. 2014), with an error model for each cell and {bootstraps:,} bootstrap rounds"
     signed = frozenset({"model_log2fc", "model_log2fc_lower", "model_log2fc_upper", "z"})
     effect = "model_log2fc"
 

@@ -17,6 +17,7 @@ from sigemd_dask.methods.histograms import Histogrammer
 from sigemd_dask.methods.imputation.settings import Imputation
 from sigemd_dask.methods.levels import CountLevels
 from sigemd_dask.methods.matching import match
+from sigemd_dask.methods.sigemd_wording import describe_default
 from sigemd_dask.methods.zero_model import LEVEL, make_zero_model
 
 
@@ -40,6 +41,7 @@ class SigEMD(DistributionTest):
     permutations: int | None = None
 
     honours = frozenset({"sample", "batch", "depth"})
+    describe = staticmethod(describe_default)
 
     def __post_init__(self) -> None:
         require_choice("match_depth", self.match_depth, (True, False))
@@ -52,9 +54,20 @@ class SigEMD(DistributionTest):
     def graph(self, job: Job) -> Graph:
         if job.design.sample is None:
             return super().graph(job)
+        for option, given in (
+            ("zeros='drop'", self.zeros == "drop"),
+            ("permutations", self.permutations is not None),
+            ("impute", self.impute),
+        ):
+            if given:
+                raise InputError(
+                    f"{option} belongs to the test of cells. With sample, every sample's zeros are kept as they are, "
+                    "and the spread between samples gives the p-value. Leave out one of the two."
+                )
         from sigemd_dask.methods.samples.graph import sample_graph
 
-        return sample_graph(self, job)
+        depth = measure_depth(job, self.match_depth, self.bin_size)
+        return sample_graph(self, job, depth, self.shared_covariates(job), self.bin_size)
 
     def shared_covariates(self, job: Job) -> Delayed:
         read = read_covariates(job.dataset.obs, self.covariates, job.design) if self.covariates else None

@@ -18,6 +18,7 @@ from sigemd_dask.methods.histograms import Histogrammer
 from sigemd_dask.methods.imputation.settings import Imputation
 from sigemd_dask.methods.levels import BinLevels
 from sigemd_dask.methods.matching import match
+from sigemd_dask.methods.sigemd_wording import describe_published
 from sigemd_dask.methods.zero_model import LEVEL, make_zero_model
 
 PUBLISHED_PERMUTATIONS = 100
@@ -30,6 +31,7 @@ class SigEMD2018(DistributionTest):
     impute: Imputation | bool = False
 
     published = True
+    describe = staticmethod(describe_published)
 
     def __post_init__(self) -> None:
         if self.permutations is None:

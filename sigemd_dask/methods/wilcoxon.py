@@ -13,6 +13,8 @@ from sigemd_dask.methods.tails import normal_neg_log10_p
 
 @dataclass(frozen=True)
 class Wilcoxon(Method):
+    description = "the two-sided Wilcoxon rank-sum test, corrected for ties and continuity"
+    scaled_to = "the median total"
     honours = frozenset({"depth"})
     signed = frozenset({"z"})
 

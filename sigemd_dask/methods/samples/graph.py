@@ -3,26 +3,21 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+from dask.delayed import Delayed
 
-from sigemd_dask.errors import InputError
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.samples import DETECTION, score_samples
 from sigemd_dask.kernels.tally import Tally
-from sigemd_dask.methods.base import Columns, Findings, Graph, Job
+from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method
 from sigemd_dask.methods.composition import yardstick_genes
-from sigemd_dask.methods.depth import measure_depth
 from sigemd_dask.methods.distribution_test import KEPT, join_columns
 from sigemd_dask.methods.samples.inference import Fit
 from sigemd_dask.methods.samples.layout import Layout, lay_out
 from sigemd_dask.methods.samples.prior import Evidence, Prior, fit_prior
 from sigemd_dask.methods.stages import column_stage, expression_stage
 from sigemd_dask.methods.summary import summarize
-
-if TYPE_CHECKING:
-    from sigemd_dask.methods.sigemd import SigEMD
 
 # The prior comes from these many genes whatever `genes` selects, so a gene's p-value does not depend on that.
 PRIOR_GENES = 1500
@@ -32,20 +27,9 @@ COMPARISONS_PER_PRIOR_PASS = 100
 Priors = dict[int, Prior]
 
 
-def sample_graph(method: "SigEMD", job: Job) -> Graph:
-    for option, given in (
-        ("zeros='drop'", method.zeros == "drop"),
-        ("permutations", method.permutations is not None),
-        ("impute", getattr(method, "impute", False)),
-    ):
-        if given:
-            raise InputError(
-                f"{option} belongs to the test of cells. With sample, every sample's zeros are kept as they are, "
-                "and the spread between samples gives the p-value. Leave out one of the two."
-            )
+def sample_graph(method: Method, job: Job, depth: Delayed, covariates: Delayed, bin_size: float) -> Graph:
     engine, design = job.engine, job.design
-    depth = measure_depth(job, method.match_depth, method.bin_size)
-    arguments = job.shared_design, depth, method.shared_covariates(job), job.shared_survey, method.bin_size
+    arguments = job.shared_design, depth, covariates, job.shared_survey, bin_size
     layout = engine.call("layout-samples", lay_out, *arguments)
 
     genes = yardstick_genes(job.dataset, design, PRIOR_GENES, job.dataset.n_genes)
