@@ -13,7 +13,6 @@ import pandas as pd
 from sigemd_dask.design import REST, label_text, make_design, replication_notes
 from sigemd_dask.engine.ingestion import READER_OPTIONS, open_dataset
 from sigemd_dask.engine.passes import Engine
-from sigemd_dask.engine.workers import active_client, in_this_thread
 from sigemd_dask.errors import InputError, examples, require_choice, require_integer, require_number
 from sigemd_dask.io.dataset import Dataset
 from sigemd_dask.io.network import read_network
@@ -122,11 +121,8 @@ def plan(
         labels = gene_labels(dataset, gene_symbols)
         voters = None if edges is None else GeneNetwork.matched(edges, labels)
         layout = TableLayout(test, labels, fdr, correct, None if voters is None else voters.vote)
-        if (client := active_client()) is not None and not client.nthreads():
-            with in_this_thread():  # Let the method refuse the job now, and not after the wait in the queue.
-                test.graph(Job(dataset, design, Engine(dataset, len(design.comparisons)), seed, true_depth))
-        engine = Engine(dataset, len(design.comparisons), block_entries, checkpoint, scratch)
-        job = Job(dataset, design, engine, seed, true_depth)
+        make_engine = partial(Engine, dataset, len(design.comparisons), block_entries, checkpoint, scratch)
+        job = Job(dataset, design, make_engine(), seed, true_depth)
         recorded = {
             **{"groupby": groupby, "reference": label_text(reference), "groups": groups, "exclude": exclude},
             **columns,
@@ -141,7 +137,7 @@ def plan(
         if "sample" not in test.honours:
             hint = tuple(f"{note} That needs another method, such as 'sigemd'." for note in hint)
         notes = (*dataset.notes, *design.notes, *hint)
-        return Plan(job, test.graph(job), layout, recorded, notes, output, origin, voters)
+        return Plan(job, test.graph(job), layout, recorded, notes, output, origin, voters, make_engine)
     except BaseException:
         dataset.close()
         raise

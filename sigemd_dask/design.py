@@ -134,7 +134,8 @@ def encode(column: pd.Series) -> Factor:
     values = pd.Categorical(column)
     texts = [label_text(label) for label in values.categories]
     recoded, labels = pd.factorize(np.array([text if text.strip() else None for text in texts], object))
-    return Factor(np.append(recoded, -1).astype(np.int32)[values.codes], tuple(labels))
+    codes = values.codes if len(labels) == len(texts) else np.append(recoded, -1)[values.codes]
+    return Factor(codes.astype(np.int32), tuple(labels))
 
 
 def make_design(
@@ -159,7 +160,7 @@ def make_design(
             raise InputError(f"{option} and groupby both name {groupby.name!r}; give {option} another column.")
 
     excluded = _codes_of(exclude, group, "exclude", groupby.name)
-    used = selected & ~np.isin(group.codes, excluded)
+    used = selected & ~np.isin(group.codes, excluded) if len(excluded) else selected.copy()
     left_out = []
     for column, factor in ((groupby, group), (within, level), (batch, batches), (sample, samples)):
         if column is not None and factor is not None:
@@ -167,8 +168,8 @@ def make_design(
     left_out.append(_leave_out(used, empty, "with no counts"))
 
     shape = len(level.labels), len(group.labels)
-    population = level.codes * shape[1] + group.codes
-    sizes = np.bincount(population[used], minlength=shape[0] * shape[1]).reshape(shape)
+    population = group.codes if within is None else level.codes * shape[1] + group.codes
+    sizes = _tally(population, used, shape[0] * shape[1]).reshape(shape)
     present = sizes.sum(0) > 0
     lone = (sizes > 0) & (sizes < FEWEST_CELLS)
     if lone.any():
@@ -198,7 +199,7 @@ def make_design(
         sizes, wanted, reference_code, group.labels, (None,) if within is None else level.labels, unmet
     )
     refuse_if_nothing_is_left(rows, skipped, notes)
-    group = group._replace(codes=np.where(used, group.codes, np.int32(-1)))
+    group.codes[~used] = -1
     return Design(group, level, batches, samples, comparisons, rows, skipped, tuple(notes))
 
 
@@ -210,8 +211,8 @@ def replication_notes(obs: CellTable, design: Design, in_use: Iterable[str | Non
     for word in SAMPLE_WORDS:
         pattern = re.compile(rf"(.*[\W_])?{re.escape(word)}s?[\W_]?(id|name|number)?", re.IGNORECASE)
         for name in filter(pattern.fullmatch, candidates):
-            codes = encode(obs[name]).codes[design.used]
-            count = np.count_nonzero(np.bincount(codes[codes >= 0]) >= FEWEST_CELLS_IN_SAMPLE)
+            codes, labels = encode(obs[name])
+            count = np.count_nonzero(_tally(codes, design.used & (codes >= 0), len(labels)) >= FEWEST_CELLS_IN_SAMPLE)
             if count >= 3:
                 return (
                     f"Cells were the replicates, but {name!r} looks like {count:,} samples, and cells of one sample "
@@ -229,10 +230,17 @@ def refuse_if_nothing_is_left(
         raise InputError(" ".join(["No comparison can be tested.", *reasons[:3], *more, *notes]))
 
 
+def _tally(codes: np.ndarray, used: np.ndarray, size: int) -> np.ndarray:
+    """The used cells of each code. In runs, since np.bincount copies what it is given to 64 bits."""
+    step = max(2**18, size)
+    runs = (slice(start, start + step) for start in range(0, len(codes), step))
+    return sum((np.bincount(codes[run][used[run]], minlength=size) for run in runs), np.zeros(size, np.int64))
+
+
 def _leave_out(used: np.ndarray, unusable: np.ndarray, reason: str) -> str:
     """Clear the unusable cells in `used`, and say how many they were."""
-    count = np.count_nonzero(used & unusable)
-    used &= ~unusable
+    if count := np.count_nonzero(used[unusable]):
+        used[unusable] = False
     return f"{count:,} {'cell' if count == 1 else 'cells'} {reason}" if count else ""
 
 

@@ -1,6 +1,7 @@
 """A job laid out as dask graphs, with nothing computed."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,9 @@ from dask.delayed import Delayed
 from dask.utils import format_bytes
 
 from sigemd_dask.design import Design, Row, refuse_if_nothing_is_left
-from sigemd_dask.engine.memory import PAUSING_SHARE
+from sigemd_dask.engine.memory import PAUSING_SHARE, workers_in_use
+from sigemd_dask.engine.passes import Engine
+from sigemd_dask.engine.workers import active_client, wait_for_workers
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job
 from sigemd_dask.methods.network import GeneNetwork
 from sigemd_dask.records.distributions import Distributions
@@ -34,7 +37,8 @@ class Plan:
     notes: tuple[str, ...]
     out: Output | None
     origin: Origin
-    network: GeneNetwork | None = None
+    network: GeneNetwork | None
+    make_engine: Callable[[], Engine]
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -72,7 +76,7 @@ class Plan:
 
     def compute(self) -> Result:
         """Run every stage, and write the result to `out` if that was given."""
-        blocks, findings = self._compute_blocks()
+        blocks, findings = self._fitted()._compute_blocks()
         design = self.job.design
         rows, skipped = _tested_and_skipped(design.rows, findings)
         skipped = [*design.skipped, *skipped]
@@ -115,6 +119,17 @@ class Plan:
                 f"Table: {rows:,} rows, about {format_bytes(rows * BYTES_PER_ROW)} if it is loaded whole",
             ]
         )
+
+    def _fitted(self) -> "Plan":
+        """A plan does not wait in a cluster's queue, so its blocks may prove too large for the workers that come."""
+        if (client := active_client()) is None:
+            return self
+        wait_for_workers(client)
+        need = self.job.engine.footprint
+        if need.suits(workers_in_use(need)):
+            return self
+        job = replace(self.job, engine=self.make_engine())
+        return replace(self, job=job, graph=self.layout.method.graph(job))
 
     @cached_property
     def _outputs(self) -> list[Delayed]:

@@ -13,7 +13,7 @@ import pandas as pd
 from sigemd_dask.engine.transposition import arrange_by_cell, load, survey_in_place, transpose
 from sigemd_dask.engine.workers import active_client
 from sigemd_dask.errors import InputError, examples
-from sigemd_dask.io.dataset import Dataset, GeneBlock
+from sigemd_dask.io.dataset import LOG_BASES, Dataset, GeneBlock
 from sigemd_dask.io.files import reporting_full_disk
 from sigemd_dask.io.joining import join, source_labels
 from sigemd_dask.io.locations import Location
@@ -21,9 +21,9 @@ from sigemd_dask.io.readers import find_inputs, is_address, read_obs, read_sourc
 from sigemd_dask.io.scratch import FULL_SCRATCH_REMEDY, Scratch
 from sigemd_dask.io.selection import select_cells, select_genes, with_cell_table
 from sigemd_dask.io.shards import ShardReader
-from sigemd_dask.io.source import ReaderOptions, Source
-from sigemd_dask.io.store import creating, finish, read_mark, read_store
-from sigemd_dask.io.values import Findings, ScaleClues, check_scale_name
+from sigemd_dask.io.source import RAW_LAYER, ReaderOptions, Source
+from sigemd_dask.io.store import read_mark, read_store
+from sigemd_dask.io.values import MatrixFacts, ScaleClues, check_scale_name
 
 READER_OPTIONS = frozenset(option.name for option in fields(ReaderOptions))
 SMALL_ENTRIES = 2**24
@@ -63,34 +63,28 @@ def ingest(
 ) -> Ingested:
     """Write one input, or several joined by gene, as a store that is read quickly by gene.
 
-    Parameters
-    ----------
-    source
-        An AnnData, or the path or URL of an .h5ad, AnnData Zarr, 10x folder or .h5, loom, CSV or TSV. A list of them,
-        or a dict from names to them, is joined on the genes that they share.
-    store
-        The folder or URL to write.
-    layer
-        The matrix to read: None for X, "raw" for .raw, or a layer's name.
-    scale
-        "counts", "normalized", "log1p" or "log2". Needed unless the values are counts or uns["log1p"] records it.
-    obs
-        A table of cells, or its file, joined by name.
-    scratch
-        Where to keep temporary files, about half the size of an uncompressed input. By default, beside the store.
-    overwrite
-        Replace an earlier store, once the new one is complete.
-    **reader_options
-        genome, feature_types, orientation, encoding, decimal, source_column and storage_options: see docs/inputs.md.
+    Args:
+        source: an AnnData, or the path or URL of an .h5ad, AnnData Zarr, 10x folder or .h5, loom, CSV or TSV. A list
+            of them, or a dict from names to them, is joined on the genes that they share.
+        store: the folder or URL to write.
+        layer: a layer's name, or "raw" for `.raw`. By default X.
+        scale: "counts", "normalized" (linear), "log1p" or "log2". Counts and scanpy's log1p are recognised.
+        obs: a table of cells, or its file, joined by name.
+        scratch: the folder for temporary files, about half the size of an uncompressed input. By default, the store's.
+        overwrite: replace an earlier store, once the new one is complete.
+        **reader_options: genome, feature_types, orientation, encoding, decimal, source_column and storage_options;
+            see docs/inputs.md.
     """
+    from sigemd_dask.io.store_writing import creating, finish
+
     options = _checked_options(scale, reader_options)
     target = Location.of(store, options.storage_options)
     workspace = Scratch(target.parent.url if scratch is None and target.is_local else scratch)
     with creating(target, overwrite=overwrite) as staged, closing(workspace):
         opened, _ = _open(source, layer, obs, options, workspace)
-        findings, reader = transpose(opened.matrix, _clues(opened, scale), staged, workspace)
-        finish(staged, opened, findings, reader)
-    return Ingested(str(target), *opened.matrix.shape, int(reader.offsets[-1]), findings.scale, opened.notes)
+        facts, reader = transpose(opened.matrix, _clues(opened, scale), staged, workspace)
+        finish(staged, opened, facts, reader)
+    return Ingested(str(target), *opened.matrix.shape, int(reader.offsets[-1]), facts.scale, opened.notes)
 
 
 def open_dataset(
@@ -117,22 +111,22 @@ def open_dataset(
         selected_genes, gene_notes = select_genes(opened.var, genes)
         if check is not None:
             check(opened)
-        findings, read = stored or _arrange_by_gene(opened, clues, workspace)
+        facts, read = stored or _arrange_by_gene(opened, clues, workspace)
     except BaseException:
         workspace.close()
         raise
     return Dataset(
         obs=opened.obs,
         var=opened.var,
-        scale=findings.scale,
+        scale=facts.scale,
         layer=opened.layer,
-        survey=findings.survey,
+        survey=facts.survey,
         read=read,
         in_memory=not isinstance(read, ShardReader),
         selected_cells=selected_cells,
         selected_genes=selected_genes,
         location=str(Location.of(source)) if is_address(source) else None,
-        identity=partial(str, findings.identity),
+        identity=partial(str, facts.identity),
         notes=opened.notes + cell_notes + gene_notes,
         close=workspace.close,
     )
@@ -147,7 +141,7 @@ def _checked_options(scale: str | None, reader_options: dict[str, Any]) -> Reade
 
 def _open(
     given: Any, layer: str | None, obs: Any, options: ReaderOptions, scratch: Scratch
-) -> tuple[Source, tuple[Findings, ShardReader] | None]:
+) -> tuple[Source, tuple[MatrixFacts, ShardReader] | None]:
     """The input, and for a store also what it already knows."""
     table = read_obs(obs, options)
     inputs = _list_inputs(given, options)
@@ -186,11 +180,15 @@ def _list_inputs(given: Any, options: ReaderOptions) -> dict[str, Any]:
 
 def _open_one(
     item: Any, layer: str | None, options: ReaderOptions, table: pd.DataFrame | None, scratch: Scratch
-) -> tuple[Source, tuple[Findings, ShardReader] | None]:
+) -> tuple[Source, tuple[MatrixFacts, ShardReader] | None]:
     if isinstance(item, Location) and (mark := read_mark(item)) is not None:
-        source, findings, reader = read_store(item, mark, layer)
-        return source, (findings, reader)
-    return read_source(item, None if layer == "X" else layer, options, table, scratch), None
+        source, facts, reader = read_store(item, mark, layer)
+        return source, (facts, reader)
+    source = read_source(item, None if layer == "X" else layer, options, table, scratch)
+    if layer == "raw" and RAW_LAYER in source.alternatives:
+        note = f"The input has both .raw and a layer named 'raw'. .raw was read; layer={RAW_LAYER!r} reads the other."
+        source = replace(source, notes=(*source.notes, note))
+    return source, None
 
 
 def _clues(source: Source, scale: Any) -> ScaleClues:
@@ -199,7 +197,7 @@ def _clues(source: Source, scale: Any) -> ScaleClues:
             f"{source.name} was ingested with scale={source.scale!r}, not {scale!r}. "
             "Leave scale out, or ingest the input again."
         )
-    if source.log_base and {"log1p": np.e, "log2": 2}.get(scale, source.log_base) != source.log_base:
+    if source.log_base and LOG_BASES.get(scale, source.log_base) != source.log_base:
         base = f"{source.log_base:.3g}"
         raise InputError(f"{source.name} records logarithms to base {base}, not {scale!r}. Leave scale out.")
     subject = source.name if source.layer is None or source.scale else f"Layer {source.layer!r} of {source.name}"
@@ -208,7 +206,7 @@ def _clues(source: Source, scale: Any) -> ScaleClues:
 
 def _arrange_by_gene(
     source: Source, clues: ScaleClues, scratch: Scratch
-) -> tuple[Findings, Callable[[np.ndarray], GeneBlock]]:
+) -> tuple[MatrixFacts, Callable[[np.ndarray], GeneBlock]]:
     # Every worker of a cluster would need its own copy of a matrix that stayed in memory.
     may_stay = source.matrix.size <= SMALL_ENTRIES or active_client() is None
     if may_stay and (in_place := survey_in_place(source.matrix, clues)):
@@ -216,5 +214,5 @@ def _arrange_by_gene(
     if source.matrix.size <= SMALL_ENTRIES:
         return load(source.matrix, clues)
     with reporting_full_disk(f"a temporary store in {scratch.folder}", FULL_SCRATCH_REMEDY):
-        findings, reader = transpose(source.matrix, clues, Location.of(scratch.folder / "store"), scratch)
-    return findings, replace(reader, scratch=scratch)
+        facts, reader = transpose(source.matrix, clues, Location.of(scratch.folder / "store"), scratch)
+    return facts, replace(reader, scratch=scratch)

@@ -11,7 +11,7 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
-from sigemd_dask.engine.workers import active_client, wait_for_workers
+from sigemd_dask.engine.workers import active_client
 from sigemd_dask.errors import InputError
 
 PROCESS_BYTES = 400 * 2**20  # Python, the libraries and the compiled kernels
@@ -28,9 +28,8 @@ class Worker(NamedTuple):
 
 
 def workers_in_use(need: "Footprint") -> list[Worker]:
-    """The kinds of worker that have a memory limit. Waits for the first. Without a Client, it is this process."""
+    """The kinds of worker that have a memory limit. Without a Client, it is this process."""
     if (client := active_client()) is not None:
-        wait_for_workers(client)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         return sorted({Worker(each["nthreads"], each["memory_limit"]) for each in workers if each["memory_limit"]})
     threads = dask.config.get("num_workers", None) or CPU_COUNT

@@ -12,7 +12,7 @@ import dask
 from dask.callbacks import Callback
 from dask.task_spec import Task, TaskRef
 
-from sigemd_dask.engine.workers import IS_NESTED, Vigil, active_client
+from sigemd_dask.engine.workers import IS_NESTED, Vigil, active_client, chosen_scheduler
 from sigemd_dask.errors import InputError
 
 QUIET_SECONDS = 2.0
@@ -103,7 +103,7 @@ def _run_here(graph: dict, keys: list[Hashable], deliver: Callable[[Hashable, An
             deliver(key, value)
             progress.advance()
 
-    get = dask.base.get_scheduler() or dask.threaded.get
+    get = chosen_scheduler() or dask.threaded.get
     get(
         graph | ends,
         list(ends),

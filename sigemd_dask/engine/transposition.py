@@ -20,7 +20,7 @@ from sigemd_dask.io.memory import CellsOfColumns, MemoryReader, lies_in_memory, 
 from sigemd_dask.io.scratch import Piece, PiecedMatrix, Scratch
 from sigemd_dask.io.shards import CHUNK_ENTRIES, ShardReader, lay_out
 from sigemd_dask.io.store import with_checksums
-from sigemd_dask.io.values import BlockSurvey, Findings, ScaleClues, conclude, examine, merge
+from sigemd_dask.io.values import BlockSurvey, MatrixFacts, ScaleClues, conclude, examine, merge
 
 SURVEY_ENTRIES = 2**21
 _FAN_IN = 16
@@ -54,7 +54,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def load(matrix: Matrix, clues: ScaleClues) -> tuple[Findings, MemoryReader]:
+def load(matrix: Matrix, clues: ScaleClues) -> tuple[MatrixFacts, MemoryReader]:
     """Read a small matrix whole, and keep it by gene."""
     rows = matrix.read(0, matrix.n_rows)
     cells, found = examine(rows if matrix.by_cell else canonical(rows).T.tocsr(), clues)
@@ -63,7 +63,7 @@ def load(matrix: Matrix, clues: ScaleClues) -> tuple[Findings, MemoryReader]:
     return conclude(found, clues), MemoryReader(by_gene, by_gene.offsets, found.value_type)
 
 
-def survey_in_place(matrix: Matrix, clues: ScaleClues) -> tuple[Findings, MemoryReader] | None:
+def survey_in_place(matrix: Matrix, clues: ScaleClues) -> tuple[MatrixFacts, MemoryReader] | None:
     """Survey a matrix in memory, or return None if genes cannot be served from it as it is."""
     if not lies_in_memory(matrix):
         return None
@@ -108,7 +108,7 @@ def task_entries(total: int) -> int:
     return 2 ** min(max(round(math.log2(256 * math.sqrt(total + 1))), 20), 25)
 
 
-def transpose(matrix: Matrix, clues: ScaleClues, target: Location, scratch: Scratch) -> tuple[Findings, ShardReader]:
+def transpose(matrix: Matrix, clues: ScaleClues, target: Location, scratch: Scratch) -> tuple[MatrixFacts, ShardReader]:
     """Write the shards of a store, in two passes that each hold one task's entries a thread.
 
     The first surveys each block of cells and sets it aside, ordered by gene. In the second, the one writer of each
@@ -119,7 +119,7 @@ def transpose(matrix: Matrix, clues: ScaleClues, target: Location, scratch: Scra
     entries = task_entries(matrix.size)
     cells = arrange_by_cell(matrix, scratch)  # The survey needs whole cells.
     found, pieces = _survey(cells, clues, entries, scratch.folder)
-    findings = conclude(found, clues)
+    facts = conclude(found, clues)
     if isinstance(cells, PiecedMatrix):
         _discard(cells.pieces)
 
@@ -133,7 +133,7 @@ def transpose(matrix: Matrix, clues: ScaleClues, target: Location, scratch: Scra
     for array in (reader.cells, reader.values):
         array.tidy()
     _discard(pieces)
-    return findings, with_checksums(reader, checksums)
+    return facts, with_checksums(reader, checksums)
 
 
 def arrange_by_cell(matrix: Matrix, scratch: Scratch) -> Matrix:

@@ -39,6 +39,11 @@ def in_this_thread() -> Iterator[None]:
         IS_NESTED.reset(token)
 
 
+def chosen_scheduler() -> Any:
+    """Dask's `get` function, if the user chose one. Dask itself would import distributed to look for a Client."""
+    return dask.base.get_scheduler() if "distributed" in sys.modules or dask.config.get("scheduler", None) else None
+
+
 def active_client() -> Any:
     """The distributed Client that dask would compute on, or None."""
     if "distributed" not in sys.modules or IS_NESTED.get():

@@ -4,11 +4,13 @@ import numpy as np
 from scipy import sparse
 
 from sigemd_dask.engine.passes import Engine
+from sigemd_dask.engine.workers import check_workers
 from sigemd_dask.io.dataset import Dataset, GeneBlock
 
 
 def read_cells(dataset: Dataset, cells: np.ndarray) -> sparse.csr_matrix:
     """The rows of these cells, over all genes, with values as the input holds them."""
+    check_workers()  # Blocks are cut to fit the workers that are there.
     engine = Engine(dataset, comparisons=0)
     wanted, all_genes = engine.share("cells", cells), np.arange(dataset.n_genes)
     blocks = engine.map_genes("take-cells", _take_cells, wanted, dataset.n_cells, genes=all_genes)

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata.io import read_elem
 
 from sigemd_dask.errors import InputError
 from sigemd_dask.io.arrays import Container, StoredArray, as_text
 from sigemd_dask.io.matrix import CompressedMatrix, DenseMatrix, Matrix
-from sigemd_dask.io.source import LazyCellTable, Source, choose_layer
+from sigemd_dask.io.source import RAW_LAYER, LazyCellTable, Source, choose_layer
 
 
 def read_anndata_file(container: Container, layer: str | None) -> Source:
@@ -36,6 +35,8 @@ def _matrix_keys(root: Any) -> dict[str, str]:
     keys = {layer: f"layers/{layer}" for layer in sorted(root["layers"])} if "layers" in root else {}
     for layer, key in (("X", "X"), ("raw", "raw.X"), ("raw", "raw/X")):
         if key in root and root[key].attrs.get("encoding-type") != "null":
+            if keys.get(layer) == RAW_LAYER:
+                keys[RAW_LAYER] = RAW_LAYER
             keys[layer] = key
     return keys
 
@@ -106,4 +107,17 @@ def _column(root: Any, key: str, column: str) -> Any:
 
 
 def _read(element: Any) -> Any:
-    return read_elem(element) if "encoding-type" in element.attrs else as_text(element[...])
+    """Importing anndata would be a large part of a small run, so it reads only the less usual encodings."""
+    encoding = element.attrs.get("encoding-type")
+    if encoding in (None, "array", "numeric-scalar"):
+        return as_text(element[...])
+    if encoding == "string-array":
+        return element.asstr()[...] if hasattr(element, "asstr") else as_text(element[...]).astype(object)
+    if encoding == "categorical":
+        ordered = bool(element.attrs["ordered"])
+        return pd.Categorical.from_codes(element["codes"][...], _read(element["categories"]), ordered)
+    if encoding == "nullable-string-array" and not element["mask"][...].any():
+        return _read(element["values"])
+    from anndata.io import read_elem
+
+    return read_elem(element)

@@ -10,19 +10,22 @@ from scipy import sparse
 
 from sigemd_dask.io.anndata_files import log_base_of
 from sigemd_dask.io.matrix import CompressedMatrix, DenseMatrix, Matrix, as_rows, chunked_offsets
-from sigemd_dask.io.source import LazyCellTable, Source, choose_layer
+from sigemd_dask.io.source import RAW_LAYER, LazyCellTable, Source, choose_layer
 
 _NAME = "The AnnData"
 
 
 def read_anndata_object(adata: Any, layer: str | None) -> Source:
-    present = [name for name in adata.layers if name is not None] + ["raw"] * (adata.raw is not None)
+    layers = {name: name for name in adata.layers if name is not None}
+    if adata.raw is not None and "raw" in layers:
+        layers[RAW_LAYER] = layers.pop("raw")
+    present = [*layers] + ["raw"] * (adata.raw is not None)
     # Asking a view for X makes a copy of it, so it is asked only once, and only if it is wanted.
     values = adata.X if layer is None else None
     alternatives = choose_layer(_NAME, layer, ["X"] * (layer is not None or values is not None) + present)
     from_raw = layer == "raw" and adata.raw is not None
     if layer is not None:
-        values = adata.raw.X if from_raw else adata.layers[layer]
+        values = adata.raw.X if from_raw else adata.layers[layers[layer]]
     var = adata.raw.var if from_raw else adata.var
     var = var.copy() if isinstance(var, pd.DataFrame) else var.to_memory()
     recorded = adata.uns.get("log1p") if layer is None else None

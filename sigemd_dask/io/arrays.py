@@ -5,15 +5,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-import h5py
 import numpy as np
 
 from sigemd_dask.errors import InputError
 from sigemd_dask.io.locations import Location
 
-_DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+_DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for these filters
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,8 @@ class Container:
 
     location: Location
     is_hdf5: bool
+    # Writers of Zarr leave out chunks of zeros, but a sparse matrix's entries are not zeros.
+    required_chunks: ClassVar[str] = r"(^|/)(X|layers/[^/]+)/(data|indices)/(c/)?\d+$"
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -43,23 +44,17 @@ class Container:
     def _root(self, stack: ExitStack) -> Any:
         location = self.location
         if self.is_hdf5:
+            import h5py
+
             return stack.enter_context(
                 h5py.File(location.url if location.is_local else stack.enter_context(location.open()), "r")
             )
         import zarr
 
-        store = stack.enter_context(closing(self.zarr_store()))
+        from sigemd_dask.io.zarr_stores import RequiredChunks, zarr_store
+
+        store = stack.enter_context(closing(RequiredChunks(zarr_store(location), self.required_chunks)))
         return zarr.open_group(store, mode="r", use_consolidated=False)
-
-    def zarr_store(self, *, read_only: bool = True) -> Any:
-        from zarr.storage import FsspecStore, LocalStore, ZipStore
-
-        location = self.location
-        if not location.is_local:
-            return FsspecStore.from_url(location.url, dict(location.storage_options), read_only=read_only)
-        return (
-            LocalStore(location.url, read_only=read_only) if location.is_folder() else ZipStore(location.url, mode="r")
-        )
 
 
 class StoredArray:
@@ -75,12 +70,12 @@ class StoredArray:
             return np.asarray(array[where])
 
 
-def _filters(array: h5py.Dataset) -> list[int]:
+def _filters(array: Any) -> list[int]:
     properties = array.id.get_create_plist()
     return [properties.get_filter(position)[0] for position in range(properties.get_nfilters())]
 
 
-def _inflate(array: h5py.Dataset, start: int, stop: int) -> np.ndarray:
+def _inflate(array: Any, start: int, stop: int) -> np.ndarray:
     """Decompress with zlib, which threads can do at once; h5py would hold its one lock throughout."""
     length, dtype, shuffled = array.chunks[0], array.dtype, array.shuffle
     result = np.empty(stop - start, dtype)

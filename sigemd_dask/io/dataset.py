@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 Scale = Literal["counts", "normalized", "log1p", "log2"]
+LOG_BASES = {"log1p": np.e, "log2": 2.0}
 
 
 class GeneBlock(NamedTuple):
@@ -62,7 +63,7 @@ class Dataset:
 
     @property
     def n_cells(self) -> int:
-        return len(self.survey.total)
+        return len(self.selected_cells)
 
     @property
     def n_genes(self) -> int:

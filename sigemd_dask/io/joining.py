@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from sigemd_dask.errors import InputError, examples
+from sigemd_dask.io.dataset import LOG_BASES
 from sigemd_dask.io.matrix import Matrix, SelectedGenes, cut, offsets_of
 from sigemd_dask.io.source import LazyCellTable, Source
 
@@ -84,7 +85,7 @@ def _check_same_scale(parts: Sequence[Source]) -> None:
         if values.any() and not (values % 1).any():
             kinds.setdefault("counts", part.name)
         elif values.any():
-            base = part.log_base or {"log1p": np.e, "log2": 2}.get(part.scale or "")
+            base = part.log_base or LOG_BASES.get(part.scale or "")
             kinds.setdefault(
                 f"logarithms to base {base:.3g}" if base else "fractions with no recorded logarithm", part.name
             )

@@ -16,7 +16,6 @@ from sigemd_dask.io.locations import Location
 from sigemd_dask.io.loom import read_loom
 from sigemd_dask.io.scratch import Scratch
 from sigemd_dask.io.source import ReaderOptions, Source, choose_layer
-from sigemd_dask.io.store import InputZarr
 from sigemd_dask.io.tables import read_cell_table
 from sigemd_dask.io.tenx import MATRIX_FILE, choose_genome, read_matrix_market, read_tenx_h5
 from sigemd_dask.io.text import read_text_matrix
@@ -78,7 +77,7 @@ def read_source(
     if name.suffix in _UNREAD:
         raise InputError(f"{given} {_UNREAD[name.suffix]}.")
     if _is_zarr(given):
-        return _read_container(InputZarr(given, is_hdf5=False), layer, options)
+        return _read_container(Container(given, is_hdf5=False), layer, options)
     if name.suffix in (".h5ad", ".h5", ".loom") and given.name.endswith(".gz"):
         raise InputError(
             f"{given} is compressed as a whole, so its parts cannot be read. Unpack it first, with gunzip."

@@ -11,6 +11,9 @@ from sigemd_dask.errors import InputError, examples
 from sigemd_dask.io.dataset import CellTable, Scale
 from sigemd_dask.io.matrix import MAX_ROWS, Matrix
 
+# How layer= names a layer called "raw" in an input that also has .raw.
+RAW_LAYER = "layers/raw"
+
 
 @dataclass(frozen=True)
 class ReaderOptions:

@@ -1,78 +1,57 @@
 """The store: an AnnData Zarr with X in CSC, a survey, and a mark that is written last. docs/store.md specifies it."""
 
 import json
-import math
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import zarr
-from anndata import settings as anndata_settings
-from anndata.experimental import write_dispatched
-from anndata.io import write_elem
-from zarr.codecs import BloscCodec, ZstdCodec
-from zarr.storage import WrapperStore
 
 from sigemd_dask.errors import InputError
 from sigemd_dask.io.anndata_files import cell_table, gene_table
 from sigemd_dask.io.arrays import Container
-from sigemd_dask.io.dataset import CellTable, Survey
-from sigemd_dask.io.files import already_exists, partial_name, writing
+from sigemd_dask.io.dataset import Survey
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.matrix import CompressedMatrix
-from sigemd_dask.io.shards import COMPRESSION_LEVEL, COMPRESSOR, ShardReader, damaged, lay_out
+from sigemd_dask.io.shards import ShardReader, damaged, lay_out
 from sigemd_dask.io.source import Source
-from sigemd_dask.io.values import Findings
+from sigemd_dask.io.values import MatrixFacts
 from sigemd_dask.version import __version__
 
 FORMAT_VERSION = 1
-_ROOT = "zarr.json"
-_EMPTY_GROUP = b'{"zarr_format": 3, "node_type": "group", "attributes": {}}'
-_SURVEY = "uns/sigemd"
-_TABLE_CHUNK_ROWS = 2**22
+ROOT = "zarr.json"
+SURVEY = "uns/sigemd"
 
 
-class _NoMissingChunks(WrapperStore):
-    required = re.compile(r"/c/\d+$")
-
-    async def get(self, key: str, *arguments: Any, **options: Any) -> Any:
-        content = await self._store.get(key, *arguments, **options)
-        if content is None and self.required.search(key):
-            raise FileNotFoundError(f"{key} is missing")
-        return content
-
-    # Newer releases of zarr go around `get` where a store allows it.
-    _supports_sync_io = False
-
-
-class _NoMissingEntries(_NoMissingChunks):
-    # Other writers leave out chunks of zeros, but a sparse matrix's entries are not zeros.
-    required = re.compile(r"(^|/)(X|layers/[^/]+)/(data|indices)/(c/)?\d+$")
-
-
-@dataclass(frozen=True)
-class InputZarr(Container):
-    def zarr_store(self, *, read_only: bool = True) -> Any:
-        return _NoMissingEntries(super().zarr_store())
-
-
-@dataclass(frozen=True)
 class _StoreContainer(Container):
-    def zarr_store(self, *, read_only: bool = True) -> Any:
-        return _NoMissingChunks(super().zarr_store())
+    required_chunks = r"/c/\d+$"
 
     def unreadable(self, error: Exception) -> InputError:
         return damaged(self.location, f"cannot be read ({error})")
 
 
+class _StoredSurvey(Survey):
+    """Reads each array when it is first used. A plan needs only a sixth of the bytes that a cell has here."""
+
+    def __init__(self, container: Container, identity: str) -> None:
+        vars(self)["_opened"] = container, identity
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in Survey.__dataclass_fields__:
+            raise AttributeError(name)
+        container, identity = vars(self)["_opened"]
+        with container.open() as root:
+            if root.attrs["sigemd"]["identity"] != identity:
+                raise damaged(container.location, "was replaced while it was being read")
+            return vars(self).setdefault(name, root[f"{SURVEY}/{name}"][...])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Survey, tuple(getattr(self, part.name) for part in fields(Survey))
+
+
 def read_mark(location: Location) -> dict[str, Any] | None:
     """The attributes of a finished store, or None for anything else."""
-    root = location / _ROOT
+    root = location / ROOT
     if not root.exists():
         return None
     try:
@@ -81,7 +60,7 @@ def read_mark(location: Location) -> dict[str, Any] | None:
         raise damaged(root, "is not valid JSON") from error
 
 
-def read_store(location: Location, mark: dict[str, Any], layer: str | None) -> tuple[Source, Findings, ShardReader]:
+def read_store(location: Location, mark: dict[str, Any], layer: str | None) -> tuple[Source, MatrixFacts, ShardReader]:
     if mark.get("format_version") != FORMAT_VERSION:
         raise InputError(
             f"{location} is a store of format version {mark.get('format_version')}, but sigemd-dask {__version__} "
@@ -94,8 +73,8 @@ def read_store(location: Location, mark: dict[str, Any], layer: str | None) -> t
                 f"{location} holds one matrix, made from {mark['layer'] or 'X'!r}, so layer={layer!r} cannot be read. "
                 "Leave layer out, or ingest that layer into another store."
             )
-        survey = Survey(*(root[f"{_SURVEY}/{part.name}"][...] for part in fields(Survey)))
-        offsets, shape = root["X/indptr"][...], (len(survey.total), len(survey.entries))
+        survey = _StoredSurvey(container, mark["identity"])
+        offsets, shape = root["X/indptr"][...], (root[f"{SURVEY}/total"].shape[0], len(survey.entries))
         reader = lay_out(location, offsets, mark["value_type"], mark["chunk_entries"], mark["shard_entries"])
         reader = with_checksums(reader, mark["checksums"])
         if not np.array_equal(np.diff(offsets), survey.entries) or len(mark["checksums"]) != reader.cells.n_shards:
@@ -109,7 +88,7 @@ def read_store(location: Location, mark: dict[str, Any], layer: str | None) -> t
             scale=mark["scale"],
             notes=tuple(mark["notes"]),
         )
-        return source, Findings(survey, mark["scale"], reader.values.dtype, mark["identity"]), reader
+        return source, MatrixFacts(survey, mark["scale"], reader.values.dtype, mark["identity"]), reader
 
 
 def with_checksums(reader: ShardReader, checksums: Sequence[Sequence[int]]) -> ShardReader:
@@ -118,150 +97,3 @@ def with_checksums(reader: ShardReader, checksums: Sequence[Sequence[int]]) -> S
     return replace(
         reader, cells=replace(reader.cells, checksums=cells), values=replace(reader.values, checksums=values)
     )
-
-
-@contextmanager
-def creating(location: Location, *, overwrite: bool) -> Iterator[Location]:
-    """Yield a place to build a store, which replaces `location` only once the block has succeeded."""
-    _check_destination(location, overwrite)
-    if location.is_local:
-        with writing(location.url, overwrite=overwrite, folder=True) as folder:
-            yield Location.of(folder)
-        return
-    staged = location.parent / partial_name(location.name)
-    try:
-        staged.fs.pipe_file((staged / _ROOT).path, _EMPTY_GROUP)  # Fails now, not after the first pass.
-        yield staged
-        _check_destination(location, overwrite)
-    except BaseException as error:
-        with suppress(OSError):
-            staged.fs.rm(staged.path, recursive=True)
-        if isinstance(error, OSError):
-            raise InputError(f"Cannot write {location}: {error}. Check the address and storage_options.") from error
-        raise
-    _move_objects(staged, location)
-
-
-def _check_destination(location: Location, overwrite: bool) -> None:
-    if not location.exists():
-        return
-    if not overwrite:
-        raise already_exists(location)
-    if not location.is_folder() or (location.children() and read_mark(location) is None):
-        raise InputError(
-            f"{location} is not a store, and overwrite replaces only stores. Remove it, or choose another name."
-        )
-
-
-def _move_objects(staged: Location, target: Location) -> None:
-    """Object storage cannot rename, so the mark is the first to go and the last to come."""
-    fs = target.fs
-    names = [path.removeprefix(f"{staged.path}/") for path in fs.find(staged.path)]
-    names.remove(_ROOT)
-    if (target / _ROOT).exists():
-        fs.rm_file((target / _ROOT).path)
-    if target.exists():
-        fs.rm(target.path, recursive=True)
-    for batch in (names, [_ROOT]):
-        fs.copy([(staged / name).path for name in batch], [(target / name).path for name in batch], on_error="raise")
-    fs.rm(staged.path, recursive=True)
-
-
-def finish(location: Location, source: Source, findings: Findings, reader: ShardReader) -> None:
-    """Write everything but the shards, and then the mark that makes the store complete."""
-    root = zarr.open_group(Container(location, is_hdf5=False).zarr_store(read_only=False), mode="a", zarr_format=3)
-    survey = findings.survey
-    with anndata_settings.override(allow_write_nullable_strings=True):
-        _write_table(root, "obs", source.obs.names, source.obs, source.obs.columns)
-        var = source.var.rename(columns=str).loc[:, lambda table: ~table.columns.duplicated()]
-        _write_table(root, "var", var.index, var, var.columns)
-    base = {"log1p": math.e, "log2": 2.0}.get(findings.scale)
-    write_elem(root, "uns", {"sigemd": {}, **({"log1p": {"base": base}} if base else {})})
-    for part in fields(Survey):
-        _write_column(root[_SURVEY], part.name, getattr(survey, part.name))
-    _describe_matrix(root, reader, len(survey.total))
-    mark = {
-        "format_version": FORMAT_VERSION,
-        "written_by": f"sigemd-dask {__version__}",
-        "scale": findings.scale,
-        "layer": source.layer,
-        "identity": findings.identity,
-        "notes": list(source.notes),
-        "value_type": reader.values.dtype.name,
-        "chunk_entries": reader.cells.chunk_entries,
-        "shard_entries": reader.cells.shard_entries,
-        "checksums": list(zip(reader.cells.checksums, reader.values.checksums, strict=True)),
-    }
-    root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0", "sigemd": mark})
-
-
-def _describe_matrix(root: Any, reader: ShardReader, n_cells: int) -> None:
-    shape = [n_cells, len(reader.offsets) - 1]
-    group = root.create_group(
-        "X", attributes={"encoding-type": "csc_matrix", "encoding-version": "0.1.0", "shape": shape}
-    )
-    _write_column(group, "indptr", reader.offsets)
-    for array in (reader.cells, reader.values):
-        group.create_array(
-            Path(array.location.url).name,
-            shape=array.shape,
-            dtype=array.dtype,
-            chunks=(array.chunk_entries,),
-            shards={"shape": (array.shard_entries,), "index_location": "start"},
-            compressors=[
-                BloscCodec(cname=COMPRESSOR, clevel=COMPRESSION_LEVEL, shuffle=array.shuffle),
-                {"name": "crc32c"},
-            ],
-        )
-
-
-def _write_table(root: Any, key: str, names: pd.Index, table: CellTable | pd.DataFrame, columns: Any) -> None:
-    """A column at a time, since an atlas has dozens."""
-    keys = {column: column_key(column) for column in columns}
-    attributes = {"encoding-type": "dataframe", "encoding-version": "0.2.0", "_index": "_index"}
-    renamed = {"sigemd-column-names": {stored: column for column, stored in keys.items() if stored != column}}
-    group = root.create_group(key, attributes={**attributes, "column-order": list(keys.values()), **renamed})
-    _write_column(group, "_index", names.to_numpy(object))
-    for column, stored in keys.items():
-        _write_column(group, stored, _storable(table[column]))
-
-
-def column_key(column: str) -> str:
-    """A name that a folder can have, and that means nothing to Zarr or anndata."""
-    key = "".join(f"%{ord(letter):02X}" if letter in "%/\\\0" else letter for letter in column)
-    reserved = not key.strip(".") or key.startswith("__") or key in ("_index", _ROOT)
-    return f"%{key}" if reserved else key
-
-
-def _storable(column: pd.Series) -> Any:
-    dtype = column.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-        return column.to_numpy()
-    if pd.api.types.is_float_dtype(dtype):
-        return column.to_numpy(float, na_value=np.nan)
-    if isinstance(column.array, pd.arrays.IntegerArray | pd.arrays.BooleanArray):
-        return column.array
-    if pd.api.types.is_object_dtype(dtype):
-        column = column.map(lambda value: value if pd.api.types.is_hashable(value) else str(value))
-    labels = pd.Categorical(column)
-    if labels.categories.dtype.kind in "biuf":
-        return labels
-    # Text, dates and mixtures are kept as the labels that a result would show.
-    codes, texts = pd.factorize(np.array([str(label) for label in labels.categories], object))
-    return pd.Categorical.from_codes(np.append(codes, -1)[labels.codes], pd.Index(texts, dtype=object), labels.ordered)
-
-
-def _write_column(group: Any, key: str, values: Any) -> None:
-    def write_checked_chunks(
-        write: Any, parent: Any, name: str, element: Any, *, iospec: Any, dataset_kwargs: Any
-    ) -> None:
-        layout = {
-            "chunks": (min(max(len(element), 1), _TABLE_CHUNK_ROWS),),
-            "shards": None,
-            "compressors": [ZstdCodec(level=1, checksum=True)],
-        }
-        write(parent, name, element, dataset_kwargs=layout)
-
-    # Zarr would leave out a chunk of zeros, and a missing chunk must mean damage.
-    with zarr.config.set({"array.write_empty_chunks": True}):
-        write_dispatched(group, key, values, write_checked_chunks)

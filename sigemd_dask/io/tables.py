@@ -2,17 +2,16 @@
 
 import csv
 import io
-import os
 import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -146,16 +145,6 @@ def _names_columns(row: list[str], below: list[list[str]], width: int) -> bool:
             return False
         unlike |= len(set(values)) < len(values) or is_number(values[-1])
     return unlike
-
-
-def read_table(
-    path: str | os.PathLike[str] | Location,
-    *,
-    encoding: str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> pd.DataFrame:
-    """A delimited file with a header, as trimmed text with a positional index. An empty field is ""."""
-    return _read_text_columns(inspect_table(Location.of(path, storage_options), encoding))
 
 
 def _read_text_columns(table: TextTable) -> pd.DataFrame:

@@ -68,7 +68,7 @@ class BlockSurvey(NamedTuple):
     as_given: bool  # whether the nonzero entries needed no sorting, summing or change of base
 
 
-class Findings(NamedTuple):
+class MatrixFacts(NamedTuple):
     """What all the blocks together tell."""
 
     survey: Survey
@@ -155,7 +155,7 @@ def merge(blocks: Sequence[BlockSurvey]) -> BlockSurvey:
     )
 
 
-def conclude(found: BlockSurvey, clues: ScaleClues) -> Findings:
+def conclude(found: BlockSurvey, clues: ScaleClues) -> MatrixFacts:
     """Make the checks that need every block."""
     survey, (scale,) = found.survey, found.scales
     if found.whole and scale in LOG_SCALES and survey.entries.any():
@@ -164,4 +164,4 @@ def conclude(found: BlockSurvey, clues: ScaleClues) -> Findings:
         )
     digest = hashlib.sha256(f"{scale} {len(survey.entries)} ".encode())
     digest.update(found.fingerprint.astype("<u8").tobytes())
-    return Findings(survey, scale, found.value_type, digest.hexdigest())
+    return MatrixFacts(survey, scale, found.value_type, digest.hexdigest())

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sigemd_dask.errors import InputError, examples
+from sigemd_dask.io.source import RAW_LAYER
 from sigemd_dask.records.record import Record
 
 RECORDS = {"names": "gene", "scores": "score", "logfoldchanges": "log2fc", "pvals": "pvalue", "pvals_adj": "padj"}
@@ -20,12 +21,13 @@ def rank_genes_groups(result: Record, adata: Any, within: object) -> dict[str, A
     ranked = {str(group): _ranked(rows) for group, rows in table.groupby("group", sort=False, observed=True)}
     genes = pd.Index(next(iter(ranked.values()))["gene"].to_numpy(object), dtype=object)
     use_raw = _uses_raw(adata, genes, options["layer"])
+    layer = "raw" if options["layer"] == RAW_LAYER else options["layer"]
     params = {
         "groupby": options["groupby"],
         "reference": options["reference"],
         "method": options["method"],
         "use_raw": use_raw,
-        "layer": options["layer"] if options["layer"] in adata.layers and not use_raw else None,
+        "layer": layer if layer in adata.layers and not use_raw else None,
         "corr_method": "benjamini-hochberg",
     }
     found: dict[str, Any] = {"params": params}

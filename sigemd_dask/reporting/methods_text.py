@@ -27,7 +27,8 @@ def methods_text(result: Record) -> str:
 
 def _design(result: Record) -> Iterator[str]:
     options, comparisons = result.options, result.comparisons
-    layer = {None: "", "raw": " (from .raw)"}.get(options["layer"], f" (from the layer {options['layer']!r})")
+    kind = "matrix" if options["layer"] == "raw" else "layer"  # .raw, or a layer of that name
+    layer = "" if options["layer"] is None else f" (from the {kind} {options['layer']!r})"
     yield (
         f"Differential expression was tested with sigemd-dask {result.version} (method {options['method']!r}, seed "
         f"{options['seed']}) for {result.summary['genes'].iloc[0]:,} genes, read as {SCALES[result.scale]}{layer}."

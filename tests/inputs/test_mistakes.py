@@ -62,3 +62,17 @@ def test_the_vote_refuses_a_table_that_was_sorted_in_place(cells):
     result.table.sort_values("padj", inplace=True)
     with pytest.raises(sd.InputError, match="in place"):
         result.with_network(pd.DataFrame({"a": cells.var_names[:-1], "b": cells.var_names[1:]}))
+
+
+@pytest.mark.parametrize("suffix", [None, "h5ad", "zarr"])
+def test_raw_beside_a_layer_of_that_name_is_not_taken_silently(cells, tmp_path, suffix):
+    both = ad.AnnData(cells.X, cells.obs, cells.var, layers={"raw": cells.X * 2})
+    both.raw = ad.AnnData(cells.X * 3, var=cells.var)
+    source = both if suffix is None else tmp_path / f"both.{suffix}"
+    if suffix is not None:
+        with ad.settings.override(allow_write_nullable_strings=True):
+            getattr(both, f"write_{suffix}")(source)
+    of_raw, of_layer = (open_dataset(source, layer=layer) for layer in ("raw", "layers/raw"))
+    assert (of_raw.survey.total.sum(), of_layer.survey.total.sum()) == (3 * cells.X.sum(), 2 * cells.X.sum())
+    assert ".raw was read; layer='layers/raw'" in of_raw.notes[0]
+    assert not of_layer.notes

@@ -107,7 +107,7 @@ def test_damage_is_an_error(store):
         damage(store / part)
         with pytest.raises(sd.InputError, match="damaged"):
             dataset = open_dataset(store)
-            w.dense(dataset), dataset.obs["side"]
+            w.dense(dataset), dataset.obs["side"], dataset.survey.total
         (store / part).write_bytes(whole)
 
 
@@ -132,6 +132,8 @@ def test_overwriting(store, adata, tmp_path):
     assert open_dataset(store).n_cells == 20 and names_in(tmp_path) == ["a.zarr"]
     with pytest.raises(sd.InputError, match="replaced"):
         w.dense(earlier)
+    with pytest.raises(sd.InputError, match="replaced"):
+        earlier.survey.total.sum()
     source = w.h5ad(adata, tmp_path / "a.h5ad")
     for precious in (source, tmp_path):
         with pytest.raises(sd.InputError, match="not a store"):
@@ -153,7 +155,7 @@ def test_a_full_disk_harms_nothing(store, adata, tmp_path, monkeypatch, module):
 
 def test_a_killed_ingest_leaves_nothing_that_opens(store, adata, tmp_path):
     script = (
-        "import os, sys, sigemd_dask as sd, sigemd_dask.io.store as store\n"
+        "import os, sys, sigemd_dask as sd, sigemd_dask.io.store_writing as store\n"
         "store._describe_matrix = lambda *arguments: os._exit(9)\n"
         "sd.ingest(*sys.argv[1:], overwrite=True)"
     )

@@ -5,7 +5,8 @@ import pytest
 
 import sigemd_dask as sd
 from sigemd_dask.engine.ingestion import open_dataset
-from sigemd_dask.io.tables import read_table
+from sigemd_dask.io.locations import Location
+from sigemd_dask.io.tables import read_cell_table
 from tests.inputs import writers as w
 
 CLEAN = "gene,c1,c2,c3\nA,1,0,1200\nB,0,2,0\nC,3,0,4\n"
@@ -110,5 +111,5 @@ def test_labels_that_look_like_numbers(tmp_path):
 
 @pytest.mark.parametrize("start", ["cell,type\n", "type\n", "My cells\ncell,type\n"])
 def test_two_columns(tmp_path, start):
-    table = read_table(saved(tmp_path, start + "c1,T\nc2,B\nc3,T\n"))
-    assert table.iloc[:, 0].tolist() == ["c1", "c2", "c3"] and table["type"].tolist() == ["T", "B", "T"]
+    table = read_cell_table(Location.of(saved(tmp_path, start + "c1,T\nc2,B\nc3,T\n")), None, None)
+    assert table.index.tolist() == ["c1", "c2", "c3"] and table["type"].tolist() == ["T", "B", "T"]
