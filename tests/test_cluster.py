@@ -5,6 +5,7 @@ import sys
 import time
 from operator import add
 
+import anndata as ad
 import dask
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from distributed import Client, LocalCluster
 import sigemd_dask as sd
 from sigemd_dask.cli import main
 from sigemd_dask.engine import ingestion, memory, passes, progress, workers
+from sigemd_dask.methods.sigemd import SigEMD
 from tests.generated import droplets, run
 
 
@@ -53,6 +55,18 @@ def traffic(client):
         return sum(len(cloudpickle.dumps(task.run_spec)) for task in dask_scheduler.tasks.values())
 
     return client.run_on_scheduler(size)
+
+
+@pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
+def test_the_workers_simulate(client, tmp_path, suffix):
+    def executed():
+        return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    before, out = executed(), tmp_path / f"cells{suffix}"
+    assert main(["simulate", str(out), "--cells", "20", "--genes", "50", "--cluster", client.scheduler.address]) == 0
+    assert executed() > before
+    written = ad.read_h5ad(out) if suffix == ".h5ad" else ad.read_zarr(out)
+    np.testing.assert_array_equal(written.X.toarray(), sd.simulate(cells=20, genes=50).X.toarray())
 
 
 def test_a_store_is_ingested_and_tested_by_the_workers(client, cells, table, tmp_path):
@@ -171,6 +185,22 @@ def test_an_adaptive_cluster_with_no_worker_gets_one(store, table):
         empty.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
         with dask.config.set({workers.TIMEOUT_SETTING: 20}):
             assert_same(run(store).table, table)
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_a_plan_waits_for_no_worker_and_is_cut_again_only_for_small_ones(store, table, monkeypatch, small):
+    monkeypatch.setattr(passes, "SMALLEST_BLOCK", 1000)
+    monkeypatch.setattr(passes, "FEWEST_BLOCKS", 1)
+    monkeypatch.setattr(memory, "BYTES_PER_ENTRY", 20_000 if small else 20)
+    built, graph = [], SigEMD.graph
+    monkeypatch.setattr(SigEMD, "graph", lambda self, job: built.append(len(job.engine.blocks)) or graph(self, job))
+    options = {"threads_per_worker": 1, "memory_limit": "2GB"}
+    with sd.cluster(n_workers=0, wait=False, timeout=30, **options) as client, sd.plan(store, "side") as plan:
+        assert built == [1]
+        client.cluster.scale(1)
+        assert_same(plan.compute().table, table)
+    assert len(built) == 1 + small
+    assert (built[-1] > 1) == small
 
 
 def test_blocks_shrink_to_fit_and_a_job_that_cannot_is_refused(store, table, monkeypatch):

@@ -1,11 +1,15 @@
 """`sigemd run`, as a user types it."""
 
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
+import sigemd_dask as sd
 from sigemd_dask.cli import main
 from tests.generated import droplets, run
 
@@ -52,6 +56,28 @@ def test_bad_input_prints_its_message_alone_and_exits_2(path):
     assert done.returncode == 2
     assert done.stderr.count("\n") == 1
     assert "'side'" in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_inside_an_exec_gives_its_exit_status(tmp_path, number):
+    (tmp_path / "stopped.py").write_text(
+        "import signal\n"
+        "from sigemd_dask.cli import command, demo\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"demo.execute = lambda arguments: exec('signal.raise_signal({int(number)})')\n"
+        "command()"
+    )
+    folders = os.pathsep.join(map(str, (tmp_path, Path(__file__).parents[1])))
+    done = subprocess.run([sys.executable, "-m", "stopped", "demo"], env=os.environ | {"PYTHONPATH": folders})
+    assert done.returncode == 128 + number
+
+
+@pytest.mark.parametrize(("suffix", "unneeded"), [(".h5ad", "zarr"), (".zarr", "h5py")])
+def test_a_small_run_imports_only_what_it_needs(path, tmp_path, suffix, unneeded):
+    source = path if suffix == ".h5ad" else sd.ingest(path, tmp_path / "cells.zarr").store
+    script = "import sys; from sigemd_dask.cli import main; assert not main(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script, "run", source, "--groupby", "side"], text=True)
+    assert not {unneeded, "anndata", "distributed", "dask.array", "scipy.stats"} & set(loaded.split())
 
 
 def test_help_imports_nothing_heavy():

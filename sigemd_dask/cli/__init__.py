@@ -20,6 +20,10 @@ EXIT_SECONDS = 2.0
 COMMANDS = ("demo", "ingest", "run", "report", "simulate", "evaluate")
 
 
+class _Signalled(KeyboardInterrupt):
+    """Holds the signal's number. If a plain KeyboardInterrupt stops an import, Python dies of it even once caught."""
+
+
 def build_parser(typed: Sequence[str] = ()) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sigemd", description="Find genes whose distribution differs between groups of single cells."
@@ -60,9 +64,11 @@ def command() -> NoReturn:
     """`main` as a process, which cleans up when SLURM or Kubernetes ends it just as it does on Ctrl-C."""
 
     def interrupt(number: int, frame: object) -> None:
-        raise KeyboardInterrupt(number)
+        raise _Signalled(number)
 
     signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as it is for a script's background job
+        signal.signal(signal.SIGINT, interrupt)
     # Searching the libraries' many objects for cycles, as they load and at the exit, is much of a small run.
     gc.set_threshold(100_000)
     status = main()
@@ -72,7 +78,4 @@ def command() -> NoReturn:
         deadline = threading.Timer(EXIT_SECONDS, os._exit, [status])
         deadline.daemon = True
         deadline.start()
-        # If the interrupt passed through an exec, as in a dataclass being defined, `python -m` takes it for
-        # unhandled and dies of SIGINT whatever the status. Another exec clears that mark.
-        exec("")
     sys.exit(status)

@@ -11,7 +11,7 @@ from typing import Any
 
 from sigemd_dask.cli import run, simulate
 from sigemd_dask.cli.cluster import add_cluster_arguments, chosen_cluster
-from sigemd_dask.cli.ingest import add_input_arguments, input_options
+from sigemd_dask.cli.inputs import add_input_arguments, input_options
 from sigemd_dask.cli.options import add_sections, given_options
 
 _AS_IN_RUN = {name: settings for section in run.OPTIONS.values() for name, settings in section.items()}

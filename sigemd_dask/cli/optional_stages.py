@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from sigemd_dask.errors import InputError
+from sigemd_dask.cli.options import Sections, given_options, require_companion
 
 IMPUTATION: dict[str, dict[str, Any]] = {
     "kind": {"choices": ("auto", "exact", "atlas"), "help": "fit each zero, or each cell once (default: by size)"},
@@ -22,33 +22,28 @@ NETWORK: dict[str, dict[str, Any]] = {
     },
     "proteins": {"metavar": "FILE", "help": "STRING's protein.info table (default: the one beside the links)"},
 }
-
-
-def add_stage_arguments(parser: argparse.ArgumentParser) -> None:
-    imputation, network = parser.add_argument_group("imputation"), parser.add_argument_group("network")
-    imputation.add_argument("--impute", action="store_true", help="replace the zeros that matter by lasso fits")
-    network.add_argument("--network", metavar="FILE", help="BioGRID, STRING or a list of edges, for a neighbours' vote")
-    for section, stage, flags in ((imputation, "impute", IMPUTATION), (network, "network", NETWORK)):
-        for name, settings in flags.items():
-            section.add_argument(_flag(stage, name), **settings)
+SECTIONS: Sections = {
+    "imputation": {
+        "impute": {"action": "store_true", "help": "replace the zeros that matter by lasso fits"},
+        **{f"impute_{name}": settings for name, settings in IMPUTATION.items()},
+    },
+    "network": {
+        "network": {"metavar": "FILE", "help": "BioGRID, STRING or a list of edges, for a neighbours' vote"},
+        **{f"network_{name}": settings for name, settings in NETWORK.items()},
+    },
+}
 
 
 def stage_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    imputation, network = _settings(arguments, "impute", IMPUTATION), _settings(arguments, "network", NETWORK)
-    options: dict[str, Any] = {"impute": imputation or True} if arguments.impute else {}
-    if arguments.network is not None:
+    given = given_options(arguments, SECTIONS)
+    settings: dict[str, dict[str, Any]] = {"impute": {}, "network": {}}
+    for name in given.keys() - settings.keys():
+        stage, _, own = name.partition("_")
+        require_companion(given, name, stage)
+        settings[stage][own] = given[name]
+    options: dict[str, Any] = {"impute": settings["impute"] or True} if "impute" in given else {}
+    if "network" in given:
         from sigemd_dask.io.network import Network
 
-        options["network"] = Network(arguments.network, **network)
+        options["network"] = Network(given["network"], **settings["network"])
     return options
-
-
-def _settings(arguments: argparse.Namespace, stage: str, flags: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name in flags if (value := getattr(arguments, f"{stage}_{name}")) is not None}
-    if given and not getattr(arguments, stage):
-        raise InputError(f"{_flag(stage, next(iter(given)))} has no effect without --{stage}. Add that, or remove it.")
-    return given
-
-
-def _flag(stage: str, name: str) -> str:
-    return f"--{stage}-{name.replace('_', '-')}"

@@ -9,7 +9,7 @@ examples:
 import argparse
 from pathlib import Path
 
-from sigemd_dask.cli.ingest import add_input_arguments, input_options
+from sigemd_dask.cli.inputs import add_input_arguments, input_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

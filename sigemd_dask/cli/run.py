@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from sigemd_dask.cli import optional_stages
 from sigemd_dask.cli.cluster import add_cluster_arguments, chosen_cluster
-from sigemd_dask.cli.ingest import add_input_arguments, input_options
-from sigemd_dask.cli.optional_stages import add_stage_arguments, stage_options
+from sigemd_dask.cli.inputs import add_input_arguments, input_options
 from sigemd_dask.cli.options import add_sections, flags_of, given_options
 from sigemd_dask.methods import METHODS, method_class
 
@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", help="a store, or any file that `sigemd ingest` reads")
     parser.add_argument("--groupby", required=True, metavar="COLUMN", help="the obs column whose labels are compared")
     add_sections(parser, OPTIONS)
-    add_stage_arguments(parser)
+    add_sections(parser, optional_stages.SECTIONS)
     add_input_arguments(parser)
     add_cluster_arguments(parser)
     parser.add_argument("--dry-run", action="store_true", help="print the blocks, bytes and memory, and test nothing")
@@ -77,7 +77,7 @@ def execute(arguments: argparse.Namespace) -> None:
     from sigemd_dask.api import plan
 
     given = given_options(arguments, OPTIONS | {"further": getattr(arguments, "further_options", {})})
-    given |= stage_options(arguments)
+    given |= optional_stages.stage_options(arguments)
     with ExitStack() as stack:
         if not arguments.dry_run:
             stack.enter_context(chosen_cluster(arguments))

@@ -9,8 +9,9 @@ examples:
 import argparse
 from typing import Any
 
-from sigemd_dask.cli.ingest import add_input_arguments, input_options
-from sigemd_dask.cli.options import add_sections, given_options
+from sigemd_dask.cli.cluster import add_cluster_arguments, chosen_cluster
+from sigemd_dask.cli.inputs import add_input_arguments, input_options
+from sigemd_dask.cli.options import add_sections, given_options, require_companion
 from sigemd_dask.errors import InputError
 
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -38,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     section.add_argument("--like-cells", metavar="QUERY", help="only the cells that meet a query on its obs")
     section.add_argument("--like-groupby", metavar="COLUMN", help="two labels, between which to measure fold changes")
     add_input_arguments(parser)
+    add_cluster_arguments(parser)
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -48,8 +50,8 @@ def execute(arguments: argparse.Namespace) -> None:
     if reading and arguments.like is None:
         raise InputError("The options of what to read describe the data to imitate. Name that with --like.")
     given = given_options(arguments, SECTIONS)
-    for spread, count in (("donor_sd", "donors"), ("batch_sd", "batches")):
-        if spread in given and count not in given:
-            raise InputError(f"--{spread.replace('_', '-')} has no effect without --{count}. Add that, or remove it.")
-    simulate(arguments.out, like=arguments.like, like_options=reading, **given)
+    require_companion(given, "donor_sd", "donors")
+    require_companion(given, "batch_sd", "batches")
+    with chosen_cluster(arguments):
+        simulate(arguments.out, like=arguments.like, like_options=reading, **given)
     print(f"Wrote {arguments.out}: obs.condition labels the cells, and var.category says which genes differ.")

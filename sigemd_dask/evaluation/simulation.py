@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sigemd_dask.engine.workers import check_workers
 from sigemd_dask.errors import InputError, require_integer, require_number
 from sigemd_dask.evaluation.profile import Profile
 from sigemd_dask.io.files import check_writable, writing
@@ -256,5 +257,6 @@ def _write(lazy: ad.AnnData, out: str | os.PathLike[str], overwrite: bool) -> No
 
         ingest(lazy, out, overwrite=overwrite)
         return
+    check_workers()
     with writing(out, overwrite=overwrite) as partial_path:
         lazy.write_h5ad(partial_path)
