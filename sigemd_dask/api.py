@@ -13,7 +13,7 @@ import pandas as pd
 from sigemd_dask.design import REST, label_text, make_design, replication_notes
 from sigemd_dask.engine.ingestion import READER_OPTIONS, open_dataset
 from sigemd_dask.engine.passes import Engine
-from sigemd_dask.errors import InputError, examples, require_choice, require_integer, require_number
+from sigemd_dask.errors import InputError, as_list, examples, require_choice, require_integer, require_number
 from sigemd_dask.io.dataset import Dataset
 from sigemd_dask.io.network import read_network
 from sigemd_dask.methods import make_method
@@ -132,7 +132,7 @@ def plan(
             **{"network": None, "fdr": fdr, "correct": correct, "seed": seed},
             **asdict(test),  # type: ignore[call-overload]
         }
-        origin = Origin(source, dataset.location, dataset.identity(), reading)
+        origin = Origin(source, dataset.location, dataset.identity, reading)
         hint = replication_notes(dataset.obs, design, (groupby, within))
         if "sample" not in test.honours:
             hint = tuple(f"{note} That needs another method, such as 'sigemd'." for note in hint)
@@ -157,8 +157,7 @@ run.__wrapped__ = plan  # type: ignore[attr-defined]
 
 
 def _texts(labels: object) -> list[str]:
-    several = isinstance(labels, Iterable) and not isinstance(labels, str)
-    return [label_text(label) for label in (labels if several else [labels])]  # type: ignore[attr-defined]
+    return [label_text(label) for label in as_list(labels)]
 
 
 def _require_columns(names: list[str | None], opened: Any) -> None:

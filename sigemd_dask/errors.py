@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from typing import Any
 
 
 class InputError(ValueError):
@@ -14,6 +15,11 @@ def examples(values: Iterable[object], most: int = 8) -> str:
     values = list(values)
     shown = ", ".join(repr(str(value)) for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def as_list(given: Any) -> list[Any]:
+    """An option that takes one value or several. A text is one."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from sigemd_dask.errors import InputError, require_integer
+from sigemd_dask.errors import InputError, as_list, require_integer
 from sigemd_dask.io.files import writing
 from sigemd_dask.records.distributions import Distributions
 from sigemd_dask.records.output import SUFFIX
@@ -35,7 +35,7 @@ class Result(Record):
 
         A gene is read from the input the first time that it is asked for, unless it was saved with the result.
         """
-        return self._require_distributions().frame([genes] if isinstance(genes, str) else genes)
+        return self._require_distributions().frame(as_list(genes))
 
     def attach(self, source: Any, **reader_options: Any) -> "Result":
         """Say where the tested matrix is now, for reading histograms. Any other matrix is refused. Returns self.

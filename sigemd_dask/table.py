@@ -15,9 +15,10 @@ import pandas as pd
 from sigemd_dask.design import Row
 from sigemd_dask.engine.passes import Folder
 from sigemd_dask.io.files import check_writable, reporting_full_disk
-from sigemd_dask.io.memory import runs_of
+from sigemd_dask.io.matrix import runs_of
 from sigemd_dask.io.scratch import FULL_SCRATCH_REMEDY
 from sigemd_dask.methods.base import Columns, Method, with_pvalues
+from sigemd_dask.methods.columns import is_tested
 from sigemd_dask.methods.correction import benjamini_hochberg
 
 LAST_COLUMNS = ("pvalue", "neg_log10_p", "padj", "significant")
@@ -145,7 +146,7 @@ class Table:
     def _uncorrected(self, comparisons: np.ndarray) -> tuple[Columns, np.ndarray]:
         """Their columns, and which genes count as tested."""
         columns = self.blocks.read(comparisons)
-        tested = (columns["pct_group"] > 0) | (columns["pct_reference"] > 0)
+        tested = is_tested(columns)
         columns["neg_log10_p"] = np.where(tested, columns["neg_log10_p"], 0).clip(0) + 0.0
         columns["pvalue"] = np.where(tested, with_pvalues(columns)["pvalue"], 1)
         return columns, tested

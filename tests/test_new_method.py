@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse as sp
 from scipy.stats import binom
 
 import sigemd_dask as sd
@@ -30,7 +29,7 @@ class Census(Method):
         return Graph(job.engine.map_genes("census", self.test, job.shared_design))
 
     def test(self, block, design):
-        values = sp.csc_array((block.values, block.cells, block.indptr), (len(design.used), len(block.genes)))
+        values = block.as_matrix(len(design.used))
 
         def by_population(cells):
             return np.stack([design.population_sums(gene) for gene in cells.toarray().T], 1)

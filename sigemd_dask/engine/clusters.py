@@ -23,7 +23,7 @@ from distributed import Client, LocalCluster, Nanny, Security, Status
 from distributed.utils import silence_logging_cmgr
 
 from sigemd_dask.engine.workers import TIMEOUT_SETTING, wait_for_workers
-from sigemd_dask.errors import InputError, examples
+from sigemd_dask.errors import InputError, examples, require_integer
 from sigemd_dask.extras import require
 
 LOOPBACK = "127.0.0.1"
@@ -53,8 +53,8 @@ def cluster(
     Yields:
         The distributed Client.
     """
-    if workers is not None and (isinstance(workers, bool) or not hasattr(workers, "__index__") or workers < 1):
-        raise InputError(f"workers must be a whole number of at least 1, not {workers!r}.")
+    if workers is not None:
+        require_integer("workers", workers, 1)
     if not isinstance(kind, str) or (kind not in _STARTERS and ":" not in kind):
         raise InputError(
             f"There is no cluster {kind!r}. Give one of {examples(_STARTERS)}, or an address such as tls://host:8786."

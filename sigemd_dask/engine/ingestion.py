@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -126,7 +125,7 @@ def open_dataset(
         selected_cells=selected_cells,
         selected_genes=selected_genes,
         location=str(Location.of(source)) if is_address(source) else None,
-        identity=partial(str, facts.identity),
+        identity=facts.identity,
         notes=opened.notes + cell_notes + gene_notes,
         close=workspace.close,
     )

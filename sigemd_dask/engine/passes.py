@@ -58,7 +58,7 @@ class Engine:
         self.scratch = scratch
         self._dataset, self._job = dataset, uuid.uuid4().hex
         self._uses: Counter[tuple[str, int]] = Counter()
-        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, dataset.identity())
+        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, dataset.identity)
         self._costs = dataset.survey.entries + comparisons * ENTRIES_PER_TEST
         self.footprint = Footprint(dataset.n_cells, 0)
         even_share = int(self._costs[dataset.selected_genes].sum()) // FEWEST_BLOCKS

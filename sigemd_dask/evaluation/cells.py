@@ -20,7 +20,7 @@ def read_cells(dataset: Dataset, cells: np.ndarray) -> sparse.csr_matrix:
 
 
 def _take_cells(block: GeneBlock, cells: np.ndarray, n_cells: int) -> sparse.csc_matrix:
-    return sparse.csc_matrix((block.values, block.cells, block.indptr), shape=(n_cells, len(block.genes)))[cells]
+    return block.as_matrix(n_cells)[cells]
 
 
 def draw(positions: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

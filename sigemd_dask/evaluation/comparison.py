@@ -16,7 +16,7 @@ from sigemd_dask.design import REST
 from sigemd_dask.engine.ingestion import open_dataset
 from sigemd_dask.engine.progress import compute
 from sigemd_dask.engine.workers import check_workers
-from sigemd_dask.errors import InputError, examples, require_choice, require_integer, require_number
+from sigemd_dask.errors import InputError, as_list, examples, require_choice, require_integer, require_number
 from sigemd_dask.evaluation.gene_lists import find_genes, read_gene_list, read_gene_sets
 from sigemd_dask.evaluation.loading import choose_sides, load_sides
 from sigemd_dask.evaluation.profile import Profile
@@ -86,8 +86,8 @@ def evaluate(
         overwrite: replace an earlier evaluation there.
         **input_options: what to read, as for `run`: `layer`, `scale`, `obs`, `cells`, `genes` and so on.
     """
-    variants, sizes = parse_variants(methods, sample), sorted(set(_several(sizes)))
-    named = None if protocols is None else list(dict.fromkeys(_several(protocols)))
+    variants, sizes = parse_variants(methods, sample), sorted(set(as_list(sizes)))
+    named = None if protocols is None else list(dict.fromkeys(as_list(protocols)))
     for name in named or ():
         require_choice("A protocol", name, PROTOCOLS)
     for size in sizes:
@@ -160,10 +160,6 @@ def evaluate(
     return evaluation
 
 
-def _several(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-
-
 def _gene_masks(cells: Any, lists: Mapping[str, list[str]], sets: Any, notes: list[str]) -> dict[str, np.ndarray]:
     selected = cells.var["selected"].to_numpy()
     symbols = pd.Index(cells.var["symbol"][selected])
@@ -196,7 +192,7 @@ def _simulations(options: Mapping[str, Any], cells: Any, population: np.ndarray)
         like = Profile.fit(cells[population].copy(), scale=cells.uns["scale"])
     elif like is not None and not isinstance(like, Profile):
         like = Profile.fit(like, **options.get("like_options") or {})
-    sizes = dict.fromkeys(_several(options.get("cells", CELLS)))
+    sizes = dict.fromkeys(as_list(options.get("cells", CELLS)))
     return [{**options, "like": like, "cells": size} for size in sizes]
 
 

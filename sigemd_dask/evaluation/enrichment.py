@@ -10,6 +10,7 @@ from scipy.stats import hypergeom
 
 from sigemd_dask.errors import require_choice, require_integer, require_number
 from sigemd_dask.evaluation.gene_lists import find_genes, read_gene_sets
+from sigemd_dask.methods.columns import gene_names, is_tested, label_columns
 from sigemd_dask.methods.correction import benjamini_hochberg
 from sigemd_dask.result import Result
 
@@ -50,11 +51,11 @@ def enrich(
     require_number("fdr", fdr, 0, 1)
     sets, tables = read_gene_sets(gene_sets, encoding), []
     for frame in result.frames():
-        labels = [name for name in ("group", "reference", "within") if name in frame]
+        labels = label_columns(frame)
         for comparison, rows in frame.groupby(labels, sort=False, observed=True):
-            symbols = rows["symbol" if "symbol" in rows else "gene"]
+            symbols = gene_names(rows)
             find_genes(chain.from_iterable(sets.values()), pd.Index(symbols), "gene_sets")
-            tested = (rows["pct_group"] > 0) | (rows["pct_reference"] > 0)
+            tested = is_tested(rows)
             eligible = tested & {"both": True, "up": rows["log2fc"] > 0, "down": rows["log2fc"] < 0}[direction]
             table = over_representation(symbols[eligible].head(top), symbols[tested], sets, fdr, min_size, max_size)
             tables.append(table.assign(**dict(zip(labels, comparison, strict=True)))[[*labels, *table.columns]])

@@ -11,8 +11,9 @@ import numpy as np
 
 from sigemd_dask.api import plan
 from sigemd_dask.engine.workers import in_this_thread
-from sigemd_dask.errors import InputError
+from sigemd_dask.errors import InputError, as_list
 from sigemd_dask.methods import make_method
+from sigemd_dask.methods.columns import is_tested
 from sigemd_dask.methods.covariates import covariate_names
 
 SIDE, SIDES = "evaluated_side", ("reference", "group")
@@ -45,7 +46,7 @@ def parse_variants(methods: str | Iterable[str] | Mapping[str, Mapping[str, Any]
     if isinstance(methods, Mapping):
         variants = {str(label): {"method": "sigemd", **options} for label, options in methods.items()}
     else:
-        for text in [methods] if isinstance(methods, str) else methods:
+        for text in as_list(methods):
             variants[text] = _parse(text)
             if sample is not None and ":" not in text and "sample" in make_method(text, {}).honours:
                 variants[f"{text}:sample={sample}"] = {"method": text, "sample": sample}
@@ -95,5 +96,4 @@ def run_variant(cells: ad.AnnData, options: Mapping[str, Any], times: int) -> Ou
     rank = np.argsort(cells.var_names[selected].get_indexer(table["gene"])).astype(np.int32)
     table = table.iloc[rank]
     called = table["significant_network" if "significant_network" in table else "significant"]
-    tested = (table["pct_group"] > 0) | (table["pct_reference"] > 0)
-    return Outcome(table["neg_log10_p"].to_numpy(), rank, called.to_numpy(), tested.to_numpy(), *spent)
+    return Outcome(table["neg_log10_p"].to_numpy(), rank, called.to_numpy(), is_tested(table).to_numpy(), *spent)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 Scale = Literal["counts", "normalized", "log1p", "log2"]
 LOG_BASES = {"log1p": np.e, "log2": 2.0}
@@ -18,6 +19,9 @@ class GeneBlock(NamedTuple):
     indptr: np.ndarray  # int64, from 0
     cells: np.ndarray  # uint32, ascending within a gene
     values: np.ndarray  # positive; counts in an unsigned integer type, other scales in float32 or float64
+
+    def as_matrix(self, n_cells: int) -> sparse.csc_matrix:
+        return sparse.csc_matrix((self.values, self.cells, self.indptr), (n_cells, len(self.genes)))
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Dataset:
     selected_cells: np.ndarray  # bool for each cell
     selected_genes: np.ndarray  # int64, ascending positions
     location: str | None  # where the input lies, if anywhere
-    identity: Callable[[], str]  # a digest of the matrix's content and scale
+    identity: str  # a digest of the matrix's content and scale
     notes: tuple[str, ...]  # what the user should hear about the input
     close: Callable[[], None]  # removes a temporary store
 

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.io.network import Edges
+from sigemd_dask.methods.columns import gene_names, is_tested
 
 # Fewer matches than this share of the shorter list of names are taken for chance.
 LEAST_MATCHED_SHARE = 0.02
@@ -27,15 +28,15 @@ class GeneNetwork:
     @classmethod
     def matched(cls, edges: Edges, genes: pd.DataFrame) -> "GeneNetwork":
         """Find the genes, a row each, in the network: by "symbol" if they have one, and else by "gene"."""
-        codes, names = pd.factorize(_names(genes).to_numpy(object), sort=True)
+        codes, names = pd.factorize(gene_names(genes).to_numpy(object), sort=True)
         names = pd.Index(names, dtype=object)
         place = _match(edges.names, names)
         found = place[place >= 0]
         if len(found) < max(1, LEAST_MATCHED_SHARE * min(len(names), len(edges.names))):
             raise InputError(
                 f"Only {len(found):,} of {len(names):,} gene names are in the network. The data has names such as "
-                f"{examples(_names(genes)[:4])}, and the network {examples(edges.names[:6])}. Use a network of this "
-                "organism, and give gene_symbols if the genes are named by identifiers."
+                f"{examples(gene_names(genes)[:4])}, and the network {examples(edges.names[:6])}. Use a network of "
+                "this organism, and give gene_symbols if the genes are named by identifiers."
             )
         ends = place[edges.pairs]
         ends = ends[ends.min(1) >= 0]
@@ -59,8 +60,8 @@ class GeneNetwork:
 
     def vote(self, table: pd.DataFrame) -> pd.DataFrame:
         """The rows of whole comparisons, with the vote's columns. A gene that was not tested is never called."""
-        name = self.names.get_indexer(_names(table)).reshape(-1, len(self.genes))
-        tested = ((table["pct_group"] > 0) | (table["pct_reference"] > 0)).to_numpy().reshape(name.shape)
+        name = self.names.get_indexer(gene_names(table)).reshape(-1, len(self.genes))
+        tested = is_tested(table).to_numpy().reshape(name.shape)
         significant = table["significant"].to_numpy().reshape(name.shape)
         neighbors, neighbors_de = self._count(name, tested), self._count(name, tested & significant)
         majority = np.sign(2 * neighbors_de - neighbors) * tested
@@ -73,10 +74,6 @@ class GeneNetwork:
         by_name = np.zeros((len(self.names), len(name)), np.int32)
         by_name[name[marked], np.nonzero(marked)[0]] = 1
         return np.take_along_axis((self.adjacency @ by_name).T, name, 1)
-
-
-def _names(genes: pd.DataFrame) -> pd.Series:
-    return genes["symbol" if "symbol" in genes else "gene"]
 
 
 def _match(nodes: pd.Index, names: pd.Index) -> np.ndarray:

@@ -87,4 +87,4 @@ def _atom_frame(batches: list[Histograms], design: Design) -> Columns:
 
 
 def _as_matrix(block: GeneBlock, n_cells: int) -> sp.csc_matrix:
-    return sp.csc_matrix((block.values.astype(np.float64), block.cells, block.indptr), (n_cells, len(block.genes)))
+    return block.as_matrix(n_cells).astype(np.float64)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE, label_text
-from sigemd_dask.errors import InputError, examples
+from sigemd_dask.errors import InputError, as_list, examples
+from sigemd_dask.methods.columns import gene_names
 from sigemd_dask.plots import style
 from sigemd_dask.plots.choosing import gene_row
 from sigemd_dask.records import colors
-from sigemd_dask.records.record import gene_names
 from sigemd_dask.result import Result
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def gene_by_group(
     if level is not None:
         histograms = histograms[histograms["within"] == level]
     known = histograms["group"].unique().tolist()
-    shown = known if groups is None else [label_text(name) for name in ([groups] if np.isscalar(groups) else groups)]
+    shown = known if groups is None else [label_text(name) for name in as_list(groups)]
     if not set(shown) <= set(known) or not 0 < len(shown) <= MOST_GROUPS:
         raise InputError(f"Choose 1 to {MOST_GROUPS} groups with groups=, from {examples(known, 20)}.")
     histograms = histograms[histograms["group"].isin(shown)]

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sigemd_dask.errors import InputError
+from sigemd_dask.errors import InputError, as_list
+from sigemd_dask.methods.columns import gene_names
 from sigemd_dask.plots import style
 from sigemd_dask.plots.choosing import Comparison, candidates
 from sigemd_dask.plots.expression import EXPRESSION, bin_edges, cumulative, shares_by
 from sigemd_dask.records import colors
 from sigemd_dask.records.distributions import find_gene
-from sigemd_dask.records.record import comparison_numbers, gene_names
+from sigemd_dask.records.record import comparison_numbers
 from sigemd_dask.result import Result
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def heatmap(
     if isinstance(genes, int | np.integer):
         names = _top(rows[rows["gene"].isin(single["gene"])], int(genes), len(numbers) > 1)
     else:
-        names = [every["gene"].iloc[find_gene(name, every)] for name in ([genes] if isinstance(genes, str) else genes)]
+        names = [every["gene"].iloc[find_gene(name, every)] for name in as_list(genes)]
     if not (names := list(dict.fromkeys(names))):
         raise InputError("There is no gene to draw. Give genes a positive number, or some names.")
 

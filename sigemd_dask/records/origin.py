@@ -76,7 +76,7 @@ class Origin:
             dataset = open_dataset(self._source, **self._usable_options())
         except InputError as error:
             raise InputError(f"{changed}, or can no longer be read. {REMEDY} Reading it said: {error}") from error
-        if dataset.identity() != self.identity:
+        if dataset.identity != self.identity:
             dataset.close()
             raise InputError(f"{changed}: its values, cells or genes have changed. {REMEDY}")
         # A store or an AnnData may change at any time, so it is checked at every read. A file's copy is our own.

@@ -11,6 +11,7 @@ import pandas as pd
 from sigemd_dask.design import label_text
 from sigemd_dask.errors import InputError, examples
 from sigemd_dask.io.network import read_network
+from sigemd_dask.methods.columns import gene_names, label_columns
 from sigemd_dask.methods.network import GeneNetwork
 from sigemd_dask.records.distributions import Distributions
 from sigemd_dask.version import __version__
@@ -143,20 +144,10 @@ def note_vote(result: Record, network: GeneNetwork) -> None:
     result._edges, result._summary = network.edges, None
 
 
-def label_columns(frame: pd.DataFrame) -> list[str]:
-    """The columns that tell one comparison from another."""
-    return ["group", "within"] if "within" in frame else ["group"]
-
-
 def comparison_numbers(rows: pd.DataFrame, comparisons: pd.DataFrame) -> np.ndarray:
     """For each row of the table, its row of `comparisons`."""
-    labels = label_columns(comparisons)
+    labels = [name for name in label_columns(comparisons) if name != "reference"]  # which all share
     return pd.MultiIndex.from_frame(comparisons[labels]).get_indexer(pd.MultiIndex.from_frame(rows[labels]))
-
-
-def gene_names(rows: pd.DataFrame) -> pd.Series:
-    """What a reader is shown: symbols where there are any."""
-    return rows["symbol" if "symbol" in rows else "gene"]
 
 
 def _summarize(result: Record) -> pd.DataFrame:
@@ -173,5 +164,5 @@ def _summarize(result: Record) -> pd.DataFrame:
         leading = pd.Series(gene_names(rows).array, number).groupby(level=0).head(TOP_GENES)
         for row, name in zip(leading.index, leading, strict=True):
             top_genes[row] = [*top_genes[row], name][:TOP_GENES]
-    labels = result.comparisons[[name for name in ("group", "reference", "within") if name in result.comparisons]]
+    labels = result.comparisons[label_columns(result.comparisons)]
     return labels.assign(genes=n_rows // size, called=called, up=up, down=down, top_genes=top_genes)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sigemd_dask.design import REST
+from sigemd_dask.methods.columns import is_tested
 from sigemd_dask.records.record import Record
 
 SHOWN_COMPARISONS = 20
@@ -17,7 +18,7 @@ PVALUE_BINS = 20
 
 def detected(rows: pd.DataFrame) -> pd.DataFrame:
     """The genes that were really tested: the others have p = 1 by definition."""
-    return rows[(rows["pct_group"] > 0) | (rows["pct_reference"] > 0)]
+    return rows[is_tested(rows)]
 
 
 def pvalue_counts(rows: pd.DataFrame) -> tuple[np.ndarray, int]:

@@ -161,4 +161,4 @@ def test_identity_follows_the_content(adata):
     moved, changed = adata[:, np.r_[1, 0, 2:40]], adata.copy()
     changed.X.data[9] += 1
     datasets = [*map(open_dataset, (adata, moved, changed, adata[::-1])), open_dataset(adata, scale="normalized")]
-    assert len({dataset.identity() for dataset in datasets}) == 5
+    assert len({dataset.identity for dataset in datasets}) == 5

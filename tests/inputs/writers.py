@@ -123,6 +123,6 @@ def assert_same(dataset, expected):
     np.testing.assert_array_equal(dense(dataset, scattered), dense(expected)[:, scattered])
     for part in fields(Survey):
         np.testing.assert_array_equal(*(getattr(d.survey, part.name) for d in (dataset, expected)), strict=True)
-    assert (dataset.scale, dataset.identity()) == (expected.scale, expected.identity())
+    assert (dataset.scale, dataset.identity) == (expected.scale, expected.identity)
     assert list(dataset.var.index) == list(expected.var.index)
     assert list(dataset.obs.names) == list(expected.obs.names)

@@ -1,0 +1,20 @@
+"""How to read the columns that every method's table has."""
+
+from typing import Any
+
+import pandas as pd
+
+
+def label_columns(frame: pd.DataFrame) -> list[str]:
+    """The columns that name a comparison."""
+    return [name for name in ("group", "reference", "within") if name in frame]
+
+
+def gene_names(rows: pd.DataFrame) -> pd.Series:
+    """The names that readers, networks and gene sets know: symbols where there are any."""
+    return rows["symbol" if "symbol" in rows else "gene"]
+
+
+def is_tested(columns: Any) -> Any:
+    """Whether a compared cell detects the gene. Any other has p = 1, and does not count in the correction."""
+    return (columns["pct_group"] > 0) | (columns["pct_reference"] > 0)
