@@ -1,4 +1,4 @@
-"""Errors and power of the test between samples. Prints the tables of docs/designs.md.
+"""Errors and power of the test between samples. Prints the tables of docs/samples.md.
 
 python -m benchmarks.designs splits|planted|simulated [--seeds N] [--only TEXT]
 python -m benchmarks.designs atlas --store atlas.zarr [--only TEXT]

@@ -40,7 +40,7 @@ class Block:
     @property
     def outputs(self):
         """The files that it says it writes."""
-        return re.findall(r'(?:--out |out="|\.(?:save|savefig|report)\(")([\w.-]+)', self.code)
+        return re.findall(r'(?:--out |\bout="|\.(?:save|savefig|report)\(")([\w.-]+)', self.code)
 
     def command(self, python):
         return [python, "-c", self.code] if self.language == "python" else ["bash", "-ec", self.code]

@@ -12,6 +12,7 @@ import pytest
 
 import sigemd_dask as sd
 from sigemd_dask.cli import COMMANDS, main
+from sigemd_dask.methods import METHODS
 from tests.manual import PAGES, REPOSITORY, SERVICES, blocks_needing, blocks_of, study, tokens, write_files
 from tests.processes import own_host, wait_until
 
@@ -71,12 +72,12 @@ def test_the_examples_for_s3_run(tmp_path):
         host.environment["AWS_EC2_METADATA_DISABLED"] = "true"
         host.start("s3", sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", 5000)
         wait_until(lambda: "Running on" in host.log("s3"), explain=lambda: host.log("s3"))
-        with_s3 = (sys.executable, "-c")
+        python = (sys.executable, "-c")
         connect = "import s3fs; s3 = s3fs.S3FileSystem(profile='lab'); "
-        host.run(*with_s3, connect + "s3.mkdir('lab'); s3.put('atlas.h5ad', 'lab/atlas.h5ad')")
+        host.run(*python, connect + "s3.mkdir('lab'); s3.put('atlas.h5ad', 'lab/atlas.h5ad')")
         for block in blocks_needing("s3"):
             host.run(*block.command(sys.executable))
-        assert "sigemd" in host.run(*with_s3, connect + "print(s3.cat('lab/atlas.zarr/zarr.json'))").stdout
+        assert "sigemd" in host.run(*python, connect + "print(s3.cat('lab/atlas.zarr/zarr.json'))").stdout
 
 
 @pages()
@@ -115,9 +116,9 @@ def test_the_readme_lists_every_page():
 
 @pages()
 def test_the_names_flags_and_scripts_in_the_text_exist(page, capsys):
-    for command in COMMANDS:
+    for command in [*COMMANDS, *(f"run --method {name}" for name in METHODS)]:
         with suppress(SystemExit):
-            main([command, "--help"])
+            main([*command.split(), "--help"])
     flags = set(re.findall(r"--[\w-]+", capsys.readouterr().out))
     for code in (each.content for each in inline(page, "code_inline")):
         for name in re.findall(r"\bsd((?:\.\w+)+)", code):

@@ -15,27 +15,26 @@ import pandas as pd
 import pytest
 import yaml
 
-import sigemd_dask as sd
-from tests.generated import droplets, run
+from tests.generated import run
+from tests.manual import blocks_needing, write_store
 from tests.processes import REPOSITORY, own_host, wait_until
 
 pytestmark = pytest.mark.service
 
 MANIFESTS = REPOSITORY / "deploy/kubernetes"
-CLIENT = """
+APPLY_THE_JOB, START_FROM_PYTHON = blocks_needing("kubernetes")
+IMPATIENT_CLIENT = """
 import sigemd_dask as sd
 
-with sd.cluster("kubernetes", workers=1, custom_cluster_spec="daskcluster.yaml", timeout={timeout}):
-    sd.run("atlas.zarr", "condition", out="from-python.parquet")
+with sd.cluster("kubernetes", workers=1, custom_cluster_spec="daskcluster.yaml", timeout=2):
+    pass
 """
 
 
 @pytest.fixture(scope="module")
 def kubernetes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kubernetes")
-    cells = droplets(changed=40)
-    cells.obs["condition"] = cells.obs["side"]
-    sd.ingest(cells, folder / "atlas.zarr")
+    write_store(folder)
     with own_host(folder) as host:
         start_api_server(host)
         controllers = "--controllers=deployment,replicaset,garbagecollector,serviceaccount"
@@ -55,7 +54,6 @@ def kubernetes(tmp_path_factory):
             "--standalone",
         )
         host.start("operator", sys.executable, *operator)
-        host.run("kubectl", "apply", "--validate=strict", "-f", MANIFESTS / "networkpolicy.yaml")
         yield host
 
 
@@ -158,7 +156,8 @@ def test_the_api_server_accepts_a_manifest_and_not_a_misspelt_one(kubernetes, na
 
 def test_the_job_gives_the_local_table_from_pods_that_the_policy_covers(kubernetes):
     kubelet = Kubelet(kubernetes)
-    kubernetes.run("kubectl", "apply", "-f", MANIFESTS / "daskjob.yaml")
+    kubernetes.run("kubectl", "apply", "--validate=strict", "--dry-run=server", "-f", MANIFESTS / "networkpolicy.yaml")
+    kubernetes.run(*APPLY_THE_JOB.command(sys.executable))
     kubelet.run_until(
         lambda: listed(kubernetes, "daskjobs")[0].get("status", {}).get("jobStatus") in ("Successful", "Failed")
     )
@@ -176,16 +175,16 @@ def test_the_job_gives_the_local_table_from_pods_that_the_policy_covers(kubernet
 def test_a_cluster_started_from_python_gives_the_local_table_and_is_removed(kubernetes):
     # Without a kubelet no port can be forwarded, so the client comes in by a load balancer's address.
     manifest = (MANIFESTS / "daskcluster.yaml").read_text().replace("ClusterIP", "LoadBalancer")
-    (kubernetes.folder / "daskcluster.yaml").write_text(manifest)
-    kubelet, client = Kubelet(kubernetes), kubernetes.start("client", sys.executable, "-c", CLIENT.format(timeout=80))
+    (kubernetes.folder / "deploy/kubernetes/daskcluster.yaml").write_text(manifest)
+    kubelet, client = Kubelet(kubernetes), kubernetes.start("client", *START_FROM_PYTHON.command(sys.executable))
     kubelet.run_until(lambda: client.poll() is not None)
     assert client.returncode == 0, kubernetes.log("client")
-    assert_local_table(kubernetes, "from-python.parquet")
-    assert len(kubelet.pods) == 2
+    assert_local_table(kubernetes, *START_FROM_PYTHON.outputs)
+    assert len(kubelet.pods) == 3
     kubelet.run_until_all_is_gone()
 
 
 def test_a_scheduler_that_stays_pending_meets_the_time_out(kubernetes):
     shutil.copy(MANIFESTS / "daskcluster.yaml", kubernetes.folder)
-    assert "did not start in time" in kubernetes.run(sys.executable, "-c", CLIENT.format(timeout=2), check=False).stderr
+    assert "did not start in time" in kubernetes.run(sys.executable, "-c", IMPATIENT_CLIENT, check=False).stderr
     assert not listed(kubernetes, "daskclusters")

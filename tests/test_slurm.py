@@ -4,12 +4,14 @@ import secrets
 import shutil
 import signal
 import socket
+import sys
 
 import pandas as pd
 import pytest
 
 import sigemd_dask as sd
 from tests.generated import droplets, run
+from tests.manual import blocks_needing, write_store
 from tests.processes import REPOSITORY, own_host, wait_until
 
 pytestmark = pytest.mark.service
@@ -108,6 +110,17 @@ def test_the_batch_script_gives_the_local_table_though_its_worker_is_cancelled(s
     assert "Dashboard: http://127.0.0.1:" in log()
     assert "tls://127.0.0.1" in log()
     assert "tcp://" not in log()
+    assert_nothing_is_left(slurm)
+
+
+def test_the_manuals_examples_run(slurm):
+    folder = slurm.folder / "manual"
+    folder.mkdir()
+    write_store(folder)
+    for block in blocks_needing("slurm"):
+        slurm.run("env", "--chdir", folder, *block.command(sys.executable))
+        wait_until(lambda: not jobs(slurm), 120, lambda: [path.read_text() for path in folder.glob("*.log")])
+        assert all((folder / name).exists() for name in block.outputs), block
     assert_nothing_is_left(slurm)
 
 

@@ -1,4 +1,4 @@
-"""Simulate two conditions in which the genes that differ are known. docs/evaluation.md gives the model."""
+"""Simulate two conditions in which the genes that differ are known. docs/simulation.md gives the model."""
 
 import os
 from collections.abc import Mapping, Sequence
