@@ -1,24 +1,18 @@
 """Errors and power of the test between samples. Prints the tables of docs/samples.md.
 
 python -m benchmarks.designs splits|planted|simulated [--seeds N] [--only TEXT]
-python -m benchmarks.designs atlas --store atlas.zarr [--only TEXT]
 """
 
 import argparse
 import itertools
-import resource
-import time
 import warnings
 
-import anndata as ad
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-import zarr
 
 import sigemd_dask as sd
 from benchmarks import scenarios
-from benchmarks.atlas import in_own_process
 from benchmarks.donors import donors
 
 CELL_TYPES = ("CD4 T cells", "CD14+ Monocytes", "B cells")
@@ -45,13 +39,6 @@ SHAPES = {
     "9 against 9 in 3 uneven batches": {"a": 9, "b": 9, "cells": (30, 300), "batches": 3},
     "30 against 30 with a tenth of the cells": {"a": 30, "b": 30, "cells": (10, 20), "cells_of_a": 10},
     "500 against 500": {"a": 500, "b": 500, "cells": (10, 15)},
-}
-# Each job's groupby, options and target in seconds.
-ATLAS_JOBS = {
-    "condition by donor within 20 types": ("condition", {"sample": "donor", "within": "cell_type"}, 30),
-    "1,000 donors within 100 types": ("arm", {"sample": "person", "within": "kind"}, np.inf),
-    "20 types against the rest by donor": ("cell_type", {"sample": "donor"}, np.inf),
-    "cells, with a covariate of 20 labels": ("condition", {"covariates": "cell_type"}, np.inf),
 }
 
 
@@ -124,37 +111,12 @@ def simulated(arguments):
             yield {"design": name, **rates, "FDR": fdr, "power": np.mean(power), "met": fdr <= 0.07}
 
 
-def atlas(arguments):
-    for name, (_, _, most_seconds) in ATLAS_JOBS.items():
-        if arguments.only in name:
-            seconds, peak, tests, calls = in_own_process(time_job, arguments.store, name)
-            met = peak <= 2 and seconds <= most_seconds
-            yield {"job": name, "seconds": seconds, "GiB": peak, "tests": tests, "calls": calls, "met": met}
-
-
-def time_job(store, name):
-    """Relabelled cells fall at random into 1,000 donors and 100 types, which are as uneven as an atlas's."""
-    warnings.simplefilter("ignore", UserWarning)
-    sd.run(donors(genes=50), "side", sample="donor")
-    groupby, options, _ = ATLAS_JOBS[name]
-    if "1,000" in name:
-        names = ad.io.read_elem(zarr.open_group(store, mode="r")["obs"]).index
-        rng = np.random.default_rng(0)
-        donor, kind = rng.integers(1000, size=len(names)), rng.choice(100, len(names), p=rng.dirichlet([0.5] * 100))
-        options = options | {"obs": pd.DataFrame({"arm": donor % 2, "person": donor, "kind": kind}, names)}
-    start = time.perf_counter()
-    table = sd.run(store, groupby, **options).table
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return seconds, peak, len(table), table["significant"].sum()
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    tables = {table.__name__: table for table in (splits, planted, simulated, atlas)}
+    tables = {table.__name__: table for table in (splits, planted, simulated)}
     parser.add_argument("table", choices=tables)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--only", default="")
-    parser.add_argument("--store")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     rows = pd.DataFrame(tables[arguments.table](arguments))

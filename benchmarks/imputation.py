@@ -1,27 +1,16 @@
-"""The speed of imputation, and what it does to calls on real cells with a known answer.
+"""What imputation does to calls on real cells with a known answer. Prints the table of docs/imputation.md.
 
-    python -m benchmarks.imputation published          R's rule on the Islam data, on one core
-    python -m benchmarks.imputation atlas STORE...     by cell_type, on stores of growing size
-    python -m benchmarks.imputation calls [--seeds 1] [--only TEXT]
-
-Prints the figures of docs/imputation.md. The first two exit with 1 if a target is missed.
+python -m benchmarks.imputation calls [--seeds 1] [--only TEXT]
 """
 
 import argparse
-import resource
-import sys
-import time
 import warnings
 
-import dask
 import numpy as np
 
 import sigemd_dask as sd
 from benchmarks import scenarios as s
 
-MICROSECONDS_A_ZERO = 60
-# For 100,000 cells. Time may grow in proportion beyond that.
-ATLAS_SECONDS, ATLAS_GIB = 300, 3
 # Few enough for exact fits to take about a minute.
 CELLS = 600
 
@@ -49,46 +38,12 @@ CASES = {
 }
 
 
-def timed_run(source, groupby, **options):
-    start = time.perf_counter()
-    return sd.run(source, groupby, **options), time.perf_counter() - start
-
-
-def published(_):
-    adata, options = s.load("islam2011_es_mef"), {"method": "sigemd-2018", "reference": "ES", "impute": True}
-    with dask.config.set(scheduler="sync"):
-        sd.run(adata, "condition", genes=adata.var_names[:100], **options)
-        result, seconds = timed_run(adata, "condition", **options)
-    genes = result.table.loc[result.table["zeros"] == "imputed", "gene"]
-    zeros = adata.n_obs * len(genes) - adata[:, genes].X.nnz
-    each = seconds / zeros * 1e6
-    print(
-        f"{zeros:,} zeros of {len(genes):,} genes in {seconds:.1f} s, the test included: {each:.0f} microseconds a zero"
-    )
-    return each <= MICROSECONDS_A_ZERO
-
-
-def atlas(arguments):
-    sd.run(s.pbmc()[:, :3000].copy(), "cell_type", impute=sd.Imputation(0.5, kind="atlas"))
-    met = True
-    for store in arguments.stores:
-        result, seconds = timed_run(store, "cell_type", impute=True)
-        cells = int(result.comparisons["cells_group"].sum())
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(
-            f"{cells:,} cells, {result.details['imputation']}: {seconds:.1f} s, peak so far {peak:.2f} GiB", flush=True
-        )
-        met &= seconds <= ATLAS_SECONDS * max(1, cells / 1e5) and peak <= ATLAS_GIB
-    return met
-
-
 def calls(arguments):
     print("| true / false calls |", " | ".join(VARIANTS), "|\n|---" + "|---:" * len(VARIANTS) + "|")
     for name, case in CASES.items():
         if arguments.only in name:
             counts = np.mean([_count_calls(case(np.random.default_rng(seed))) for seed in range(arguments.seeds)], 0)
             print(f"| {name} |", " | ".join(f"{true:.0f} / {false:.1f}" for true, false in counts), "|", flush=True)
-    return True
 
 
 def _count_calls(adata):
@@ -99,13 +54,8 @@ def _count_calls(adata):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parts = {part.__name__: part for part in (published, atlas, calls)}
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("stores", nargs="*")
+    parser.add_argument("table", choices=["calls"])
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--only", default="")
-    arguments = parser.parse_args()
-    if arguments.part == "atlas" and not arguments.stores:
-        parser.error("atlas needs at least one store")
     warnings.simplefilter("ignore", UserWarning)
-    sys.exit(not parts[arguments.part](arguments))
+    calls(parser.parse_args())

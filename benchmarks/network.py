@@ -1,35 +1,14 @@
-"""The time that the network vote takes, and what it does to calls on the Islam data.
+"""What the network vote does to calls on the Islam data. Prints the table of docs/network.md.
 
-    python -m benchmarks.network
-
-Prints the figures of docs/network.md, and exits with 1 if the time misses its target.
+python -m benchmarks.network
 """
 
-import sys
-import time
 import warnings
-
-import numpy as np
 
 import sigemd_dask as sd
 from benchmarks import scenarios as s
 
-COMPARISONS, SECONDS = 20, 2
 NETWORKS = s.DATA / "networks"
-
-
-def speed():
-    adata = s.pbmc()
-    adata.obs["cluster"] = np.arange(adata.n_obs) % COMPARISONS
-    result = sd.run(adata, "cluster", method="wilcoxon")
-    rows, start = len(result.table), time.perf_counter()
-    voted = result.with_network(NETWORKS / "biogrid_human_4.4.232.tsv.gz")
-    assert len(voted.table["significant_network"]) == rows
-    seconds = time.perf_counter() - start
-    print(
-        f"Human BioGRID, read and voted on {COMPARISONS} comparisons ({rows:,} rows): {seconds:.2f} s.", voted.notes[-1]
-    )
-    return seconds <= SECONDS
 
 
 def calls():
@@ -45,6 +24,4 @@ def calls():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    met = speed()
     calls()
-    sys.exit(not met)

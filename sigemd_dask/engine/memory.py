@@ -1,6 +1,6 @@
 """How much memory a job takes in each process that works on it.
 
-The constants are what `benchmarks.cluster memory` measures for the default method, and about 40% more.
+The constants are what `benchmarks.worker_memory` measures for the default method, and about 40% more.
 """
 
 from collections.abc import Sequence

@@ -1,0 +1,1 @@
+"""The speed suite that `python -m benchmarks` runs. `cases` lists what it times."""

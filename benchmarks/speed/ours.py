@@ -1,0 +1,192 @@
+"""The package's features through the API. Each task times what it does under `clock`, and returns further facts."""
+
+import os
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import sigemd_dask as sd
+from benchmarks import scenarios
+from benchmarks.speed.inputs import every
+from benchmarks.speed.peers import in_memory
+from benchmarks.speed.running import peak_gib
+from sigemd_dask.engine.ingestion import open_dataset
+from sigemd_dask.engine.passes import Engine
+
+NETWORK = scenarios.DATA / "networks" / "biogrid_human_4.4.232.tsv.gz"
+
+
+def decode(clock, store):
+    """Read every block of the store on all cores, and do nothing with it."""
+    dataset = open_dataset(store)
+    blocks = Engine(dataset, 1).blocks
+    with clock, ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(lambda genes: len(dataset.read(genes).cells), blocks))
+
+
+def run(clock, source, groupby, one_gene_in=None, **options):
+    if one_gene_in:
+        options["genes"] = every(one_gene_in, open_dataset(source).n_genes)
+    with clock:
+        result = sd.run(source, groupby, **options)
+    if "permutations" in options:
+        table = result.table.query("group == group.iloc[0]")
+        return {"draws": options["permutations"] * int((table["pct_group"] + table["pct_reference"] > 0).sum())}
+    return None
+
+
+def run_in_memory(clock, file, groupby):
+    """From the log-normalised CSR matrix, which is loaded beforehand."""
+    run(clock, in_memory(file).adata, groupby)
+
+
+def run_cohort(clock, store):
+    """Cells fall at random into 1,000 donors and 100 types, which are as uneven as an atlas's."""
+    names, rng = open_dataset(store).obs.names, np.random.default_rng(0)
+    donor, kind = rng.integers(1000, size=len(names)), rng.choice(100, len(names), p=rng.dirichlet([0.5] * 100))
+    obs = pd.DataFrame({"arm": donor % 2, "person": donor, "kind": kind}, names)
+    run(clock, store, "arm", sample="person", within="kind", obs=obs)
+
+
+def impute_as_published(clock, file):
+    """On one core, as R ran."""
+    import anndata as ad
+    import dask
+
+    adata = ad.read_h5ad(file)
+    with dask.config.set(scheduler="sync"), clock:
+        table = sd.run(adata, "condition", method="sigemd-2018", reference="ES", impute=True).table
+    genes = table.loc[table["zeros"] == "imputed", "gene"]
+    zeros = adata.n_obs * len(genes) - adata[:, genes].X.nnz
+    return {"microseconds": clock.seconds / zeros * 1e6, "note": f"{zeros:,} zeros"}
+
+
+def ingest(clock, source, **options):
+    with clock:
+        written = sd.ingest(source, "store.zarr", **options)
+    size = sum(path.stat().st_size for path in Path(written).rglob("*") if path.is_file())
+    return {"bytes": size / written.entries}
+
+
+def simulate(clock, _, cells):
+    with clock:
+        sd.simulate("cells.zarr", cells=cells // 2, genes=2000)
+
+
+def load(clock, saved):
+    with clock:
+        rows = len(sd.load(saved).table)
+    return {"note": f"{rows:,} rows"}
+
+
+def _loaded(saved):
+    result = sd.load(saved)
+    result.table  # noqa: B018
+    return result
+
+
+def save(clock, saved):
+    """With counting the histograms, from the store."""
+    result = _loaded(saved)
+    with clock:
+        result.save("result.sigemd")
+    return _size("result.sigemd")
+
+
+def _size(file):
+    return {"note": f"{Path(file).stat().st_size / 1e6:.0f} MB"}
+
+
+def vote(clock, saved):
+    result = _loaded(saved)
+    with clock:
+        result.with_network(NETWORK).table  # noqa: B018
+
+
+def plot(clock, saved, kind):
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    result = _loaded(saved)
+    if kind == "neighbors":
+        result = result.with_network(NETWORK)
+        top = result.table.loc[result.table["neighbors"].idxmax()]
+    else:
+        top = result.table.iloc[0]
+    one_group, one_gene = [top["group"]], [top["gene"]]
+    arguments = {"volcano": one_group, "emd_shift": one_group, "heatmap": [], "pvalues": []}.get(kind, one_gene)
+    with clock:
+        np.ravel(getattr(sd.plots, kind)(result, *arguments))[0].figure.canvas.draw()
+
+
+def report(clock, saved):
+    """From a result that was saved with its histograms."""
+    sd.load(saved).save("result.sigemd")
+    with clock:
+        sd.load("result.sigemd").report("result.html")
+    return _size("result.html")
+
+
+def browse(clock, saved):
+    """Open the report in Chromium. The note gives the slowest of what a reader then does."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        raise ModuleNotFoundError("No chromium on the PATH", name="chromium")
+    clock.once = True
+    sd.load(saved).report("result.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        with clock:
+            page.goto(Path("result.html").resolve().as_uri())
+            page.wait_for_selector("body[data-ready]")
+        steps = {
+            "choosing a comparison": lambda: page.select_option("#comparison", "3"),
+            "sorting it": lambda: page.click("#genes th:has-text('shift')"),
+            "choosing all rows": lambda: page.select_option("#comparison", "-1"),
+            "sorting all rows": lambda: page.click("#genes th:has-text('EMD')"),
+            "searching": lambda: page.fill("#search", "RPL"),
+            "opening a gene": lambda: page.click("#genes tbody tr:nth-child(2)"),
+        }
+        seconds = {}
+        for step, act in steps.items():
+            start = time.perf_counter()
+            act()
+            page.evaluate("new Promise(requestAnimationFrame)")
+            seconds[step] = time.perf_counter() - start
+    return {"note": f"then at most {max(seconds.values()):.2f} s, for {max(seconds, key=seconds.get)}"}
+
+
+def cluster(clock, store, workers):
+    """On workers of one thread and 1 GB, once they have started and loaded the kernels. The memory is one worker's."""
+    clock.once = True
+    with sd.cluster("local", workers, memory_limit="1GB", threads_per_worker=1) as client:
+        started = client.run(os.getpid)
+        sd.run(store, "condition", genes=every(500, open_dataset(store).n_genes), block_entries=100_000)
+        with clock:
+            sd.run(store, "condition")
+        spills = client.run(lambda dask_worker: dask_worker.data.cumulative_metrics.get(("disk-write", "count"), 0))
+        mishaps = sum(spills.values()) + (client.run(os.getpid) != started)
+        return {"gib": max(client.run(peak_gib).values()), "mishaps": mishaps}
+
+
+def plan(clock, store, block_entries=6_000_000):
+    """`sd.plan` on a store with no matrix; then its graph alone, and its blocks as tasks with no work in them."""
+    with clock:
+        # Blocks are cut as for workers with room, whatever this machine has.
+        planned = sd.plan(store, "condition", block_entries=block_entries)
+    dataset, start = planned.job.dataset, time.perf_counter()
+    planned.layout.method.graph(replace(planned.job, engine=Engine(dataset, 1, block_entries)))
+    tasks, building = len(planned.table.dask), time.perf_counter() - start
+    with sd.cluster("local", 2, memory_limit=0, threads_per_worker=1) as client:
+        engine = Engine(replace(dataset, read=len, in_memory=True), 1, block_entries)
+        blocks = engine.map_genes("nothing", max, engine.share("setup", 0))
+        before = client.run_on_scheduler(time.thread_time)
+        engine.compute(blocks, lambda *block: None, "Scheduling")
+        busy = client.run_on_scheduler(time.thread_time) - before
+    return {"graph": building, "note": f"{tasks:,} tasks, at {busy / len(blocks) * 1e3:.1f} ms of the scheduler each"}

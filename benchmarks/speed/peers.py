@@ -1,0 +1,121 @@
+"""Other packages on the same inputs. The tests are given a log-normalised matrix that is already in memory."""
+
+import os
+from functools import cache
+
+import anndata as ad
+import h5py
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from benchmarks.speed.inputs import SHARED, every
+from benchmarks.speed.running import Clock
+
+
+class Loaded:
+    """An .h5ad file in memory, with the time of each step. An atlas fits only once, so CSC replaces its CSR."""
+
+    def __init__(self, file):
+        import scanpy as sc
+
+        self.reading, self.normalising, self.turning = Clock(), Clock(), Clock()
+        with self.reading:
+            self.adata = ad.read_h5ad(file)
+        if sp.issparse(matrix := self.adata.X):
+            # read_h5ad may widen the indices to 64 bits, which illico refuses.
+            matrix.indices, matrix.indptr = (a.astype(np.int32, copy=False) for a in (matrix.indices, matrix.indptr))
+        if "log1p" not in self.adata.uns:
+            sc.pp.normalize_total(self.adata[:5].copy())  # compiles
+            with self.normalising:
+                sc.pp.normalize_total(self.adata)
+                sc.pp.log1p(self.adata)
+
+    def by_gene(self):
+        if sp.issparse(self.adata.X) and self.adata.X.format == "csr":
+            with self.turning:
+                self.adata.X = self.adata.X.tocsc()
+        return self.adata
+
+
+in_memory = cache(Loaded)
+
+
+def read_and_normalise(clock, file):
+    clock.once, clock.seconds = True, in_memory(file).reading.seconds + in_memory(file).normalising.seconds
+
+
+def read_and_turn(clock, file):
+    """`read_h5ad` and `tocsc`."""
+    in_memory(file).by_gene()
+    clock.once, clock.seconds = True, in_memory(file).reading.seconds + in_memory(file).turning.seconds
+
+
+def _illico(clock, adata, groupby, reference):
+    from illico import asymptotic_wilcoxon
+
+    with clock:
+        asymptotic_wilcoxon(adata, is_log1p=True, group_keys=groupby, reference=reference, n_threads=os.cpu_count())
+
+
+def illico_by_cell(clock, file, groupby):
+    """On the CSR matrix, so it must come before the jobs that turn it."""
+    assert in_memory(file).adata.X.format == "csr"
+    _illico(clock, in_memory(file).adata, groupby, None)
+
+
+def illico(clock, file, groupby, reference=None, within=None, one_gene_in=None):
+    adata = in_memory(file).by_gene()
+    if one_gene_in:
+        adata = adata[:, every(one_gene_in, adata.n_vars)].copy()
+    if within is None:
+        _illico(clock, adata, groupby, reference)
+        return
+    for cells in adata.obs.groupby(within, observed=True).indices.values():
+        if adata.obs[groupby].iloc[cells].nunique() > 1:
+            _illico(clock, adata[cells].copy(), groupby, reference)
+
+
+def _after_compiling(clock, test, adata, groupby):
+    clock.once = True
+    adata = adata[adata.obs.groupby(groupby, observed=True)[groupby].transform("size") > 1].copy()
+    test(adata[:, :20].copy())
+    with clock:
+        test(adata)
+
+
+def scanpy(clock, file, groupby):
+    import scanpy as sc
+
+    adata = in_memory(file).by_gene()
+    _after_compiling(clock, lambda data: sc.tl.rank_genes_groups(data, groupby, method="wilcoxon"), adata, groupby)
+
+
+def pdex(clock, file, groupby, reference=None):
+    from pdex import pdex
+
+    options = {"is_log1p": True, **({"reference": reference} if reference else {"mode": "all"})}
+    _after_compiling(clock, lambda data: pdex(data, groupby, **options), in_memory(file).adata, groupby)
+
+
+def read(clock, file):
+    """Any other format into a CSC matrix, by the usual reader."""
+    form = file.name.partition(".")[2]
+    if form.startswith("10x"):
+        import scanpy as sc
+    readers = {
+        "anndata.zarr": lambda: ad.read_zarr(file).X,
+        "10x.h5": lambda: sc.read_10x_h5(file).X,
+        "10x": lambda: sc.read_10x_mtx(file).X,
+        "loom": lambda: h5py.File(file)["matrix"][...].T,
+        "csv": lambda: pd.read_csv(file, index_col=0).to_numpy().T,
+    }
+    with clock:
+        sp.csc_matrix(readers.get(form, lambda: ad.read_h5ad(file).X)())
+
+
+def recorded(clock, _, stages, each=False):
+    """R's time for these stages, or for one unit of their work, from when the reference outputs were made."""
+    timings = pd.read_csv(SHARED / "reference" / "timings.csv.gz", index_col=0).loc[stages]
+    clock.once, clock.seconds = True, (timings["wall_s"] / (timings["n"] if each else 1)).sum()
+    return {"recorded": True}

@@ -1,0 +1,66 @@
+"""Whole programs: the `sigemd` command, and R. A child's peak memory starts at its parent's, so this imports little."""
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from sigemd_dask import InputError
+
+REPOSITORY = Path(__file__).parents[2]
+R_PROGRAMS = {
+    "limma": "eBayes(lmFit(voom(x, model.matrix(~ side), lib.size = colSums(x) * edgeR::calcNormFactors(x))))",
+    "DESeq": "nbinomTest(estimateDispersions(estimateSizeFactors(newCountDataSet(x, side))), 'ESC', 'MEF')",
+    "ROTS": "ROTS(t(t(x) / (colSums(x) * edgeR::calcNormFactors(x))) * 1e6, as.integer(side), B = 200, log = FALSE)",
+}
+
+
+def _peak():
+    return {"gib": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20}
+
+
+def sigemd(clock, source, command, words=(), cache=None, **options):
+    """From the start of Python to the written file. `cache` names a folder beside the input for compiled kernels."""
+    arguments = [sys.executable, "-m", "sigemd_dask", command, *([] if command == "simulate" else [source]), *words]
+    for name, value in options.items():
+        arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    environment = os.environ | {"PYTHONPATH": str(REPOSITORY)}
+    if cache:
+        environment["NUMBA_CACHE_DIR"] = str(source.parent / cache)
+    clock.once = True
+    with clock:
+        finished = subprocess.run(arguments, env=environment, capture_output=True, text=True)
+    if finished.returncode:
+        raise (InputError if finished.returncode == 2 else RuntimeError)(finished.stderr)
+    return _peak()
+
+
+def first_call(clock, source, cache, **options):
+    shutil.rmtree(source.parent / cache, ignore_errors=True)
+    return sigemd(clock, source, cache=cache, **options)
+
+
+def later_call(clock, source, cache, **options):
+    sigemd(clock, source, cache=cache, **options)  # compiles, unless the first call was timed before
+    clock.seconds = 0
+    return sigemd(clock, source, cache=cache, overwrite=True, **options)
+
+
+def r(clock, counts, package, stages):
+    """A package on ESC and MEF cells, without starting R or reading. If it is missing, its recorded time."""
+    loading = f"suppressMessages({{library({package}); loadNamespace('edgeR')}})"
+    runnable = package in R_PROGRAMS and shutil.which("Rscript")
+    if not runnable or subprocess.run(["Rscript", "-e", loading], capture_output=True).returncode:
+        from benchmarks.speed.peers import recorded
+
+        return recorded(clock, counts, stages)
+    program = f"""{loading}
+        x <- as.matrix(read.csv(commandArgs(TRUE), row.names = 1))
+        side <- factor(ifelse(grepl('ESC', colnames(x)), 'ESC', 'MEF'))
+        cat('\\n', system.time({R_PROGRAMS[package]})[['elapsed']])"""
+    Path("timed.R").write_text(program)
+    printed = subprocess.run(["Rscript", "timed.R", counts], capture_output=True, text=True, check=True).stdout
+    clock.once, clock.seconds = True, float(printed.split()[-1])
+    return _peak()
