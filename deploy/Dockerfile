@@ -7,9 +7,7 @@ ENV NUMBA_CPU_NAME=$CPU NUMBA_CPU_FEATURES="" NUMBA_CACHE_DIR=/home/sigemd/kerne
 
 COPY pyproject.toml README.md /src/
 COPY sigemd_dask /src/sigemd_dask
-# Numba compiles again if a source file's time differs, and image layers drop fractions of a second.
 RUN pip install --no-cache-dir /src bokeh s3fs \
-    && find /usr/local/lib -path '*/sigemd_dask/*.py' -exec touch -d 2000-01-01 {} + \
     && useradd --create-home --uid 1000 sigemd
 
 USER 1000
