@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test test-services lint
+.PHONY: demo test test-services test-install lint
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/sigemd demo
@@ -13,6 +13,10 @@ test: $(VENV)/.installed-test
 # Starts SLURM, a Kubernetes API server, an S3 server and Chromium on loopback; .ci/install-services installs them.
 test-services: $(VENV)/.installed-test $(VENV)/.installed-services
 	PATH="$(abspath $(VENV))/bin:$$PATH" $(VENV)/bin/python -m pytest -m service
+
+# Builds the package, and installs it in clean environments. python3.11 and python3.13 must be on PATH.
+test-install: $(VENV)/.installed-test $(VENV)/.installed-services
+	$(VENV)/bin/python -m pytest -m install -n 2
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(VENV)/bin/ruff check .
