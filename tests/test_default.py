@@ -120,7 +120,7 @@ def test_order_of_genes_leaves_no_trace(cells, table):
 
 
 def test_sweeping_a_few_slots_at_a_time_leaves_no_trace(cells, table, monkeypatch):
-    monkeypatch.setattr(tally, "SCRATCH_CELLS", 100)
+    monkeypatch.setattr(tally, "SCRATCH_SIZE", 100)
     assert_same(run(cells).table, table)
 
 

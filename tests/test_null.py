@@ -10,26 +10,34 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from sigemd_dask.kernels.emd import DROP, KEEP, distances
+from sigemd_dask.kernels.emd import DROP, KEEP, SKIP, distances
 from sigemd_dask.kernels.histogram import ATOM, ZERO_BIN, Histograms
+from sigemd_dask.kernels.lanes import BUNDLE
 from sigemd_dask.kernels.null.pvalues import count_exceedances, tail_log_pvalues
 
 
 def histogram(strata):
-    """One test from a list of strata, each the bins of the group's cells and of the reference's."""
-    atoms = []
+    """One test from a list of strata, each the bins of the group's cells and of the reference's, in every lane."""
+    bins, atoms = [], []
     for group, reference in strata:
         own, pooled = Counter(group), Counter([*group, *reference])
-        atoms += [(value, own[value], pooled[value]) for value in sorted({ZERO_BIN, *pooled})]
-    return Histograms(np.array([0, len(atoms)]), np.array(atoms, ATOM), np.ones((1, 2)))
+        bins += sorted({ZERO_BIN, *pooled})
+        atoms += [(own[value], pooled[value]) for value in sorted({ZERO_BIN, *pooled})]
+    return Histograms(
+        np.array([0, len(atoms)]), np.array(bins, np.int32), np.array(atoms, ATOM), np.ones((2, 1, BUNDLE))
+    )
+
+
+def first_lane(zeros=KEEP):
+    return np.array([[zeros, *[SKIP] * (BUNDLE - 1)]], np.int8)
 
 
 def log_p(strata, zeros=KEEP):
-    return tail_log_pvalues(histogram(strata), np.array([zeros], np.int8), 0)[0]
+    return tail_log_pvalues(histogram(strata), first_lane(zeros), 0)[0, 0]
 
 
 def drawn_p(strata, permutations):
-    return count_exceedances(histogram(strata), np.array([KEEP], np.int8), 0, range(permutations))[0] / permutations
+    return count_exceedances(histogram(strata), first_lane(), 0, range(permutations))[0, 0] / permutations
 
 
 def differences(group, pooled, top):
@@ -79,9 +87,9 @@ side = st.lists(st.integers(0, 12), min_size=1, max_size=5)
 
 @given(st.lists(st.integers(0, 60), min_size=1, max_size=40), st.lists(st.integers(0, 60), min_size=1, max_size=40))
 def test_one_stratum_gives_the_wasserstein_distance(group, reference):
-    distance, shift = distances(histogram([(group, reference)]), np.array([KEEP], np.int8))
-    assert distance[0] == pytest.approx(stats.wasserstein_distance(group, reference), abs=1e-9)
-    assert shift[0] == pytest.approx(np.mean(group) - np.mean(reference), abs=1e-9)
+    distance, shift = distances(histogram([(group, reference)]), first_lane())
+    assert distance[0, 0] == pytest.approx(stats.wasserstein_distance(group, reference), abs=1e-9)
+    assert shift[0, 0] == pytest.approx(np.mean(group) - np.mean(reference), abs=1e-9)
 
 
 @given(st.lists(st.tuples(side, side), min_size=1, max_size=2))

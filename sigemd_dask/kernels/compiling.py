@@ -5,18 +5,34 @@ inside them. None uses fastmath, with which a table's last digits would depend o
 the code came from the cache.
 """
 
+import hashlib
+import re
+import sys
 from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from numba import njit
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """A kernel that Python calls. numba caches it beside its source, or else in the user's cache folder."""
     try:
-        return njit(nogil=True, cache=True, error_model="numpy")(function)
+        compiled = njit(nogil=True, cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # neither can be written, as in some containers
-        return njit(nogil=True, error_model="numpy")(function)
+        return njit(nogil=True, error_model="numpy", **options)(function)
+    # numba checks only the kernel's own file, so after an upgrade it would keep the old code of those that it calls.
+    compiled._cache._cache_file._source_stamp = _digest(function.__module__)
+    return compiled
+
+
+@cache
+def _digest(module: str) -> str:
+    """Of a module's source, and that of the kernels that it imports."""
+    source = Path(sys.modules[module].__file__ or "").read_text("utf-8")
+    imported = re.findall(rf"^from ({re.escape(__package__)}[\w.]+) import", source, re.MULTILINE)
+    return hashlib.sha256("".join([source, *map(_digest, imported)]).encode()).hexdigest()
 
 
 # For kernels that only other kernels call: no Python wrapper to compile, and the caller's cache holds them.
@@ -24,3 +40,7 @@ inner_kernel = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapp
 
 # An inner kernel that allocates nothing, so it can skip the reference counts that would dominate a short call.
 lean_kernel = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+
+# A kernel that Python calls and that allocates nothing. Only it may take an array that a lean kernel returns,
+# since any other would release a reference that was never counted.
+lean_entry = partial(kernel, _nrt=False)

@@ -1,4 +1,4 @@
-"""Elementary functions for inner loops. `exp` and `log1p` call no library, so loops over them vectorise."""
+"""Elementary functions for inner loops. `exp`, `log` and `log1p` call no library, so they take vectors too."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from sigemd_dask.kernels.compiling import lean_kernel
+from sigemd_dask.kernels.lanes import Lanes, convert, reinterpret, where
 
 LOG_2 = math.log(2)
 LOG_2PI = math.log(2 * math.pi)
@@ -15,7 +16,7 @@ _inlined = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=T
 
 
 @_inlined
-def exp(x: float) -> float:
+def exp(x: Lanes) -> Lanes:
     """e^x = 2^k e^r with |r| <= log(2)/2, to 1e-13, for x clamped to +-700."""
     x = min(max(x, -700.0), 700.0)
     k = np.floor(x * (1 / LOG_2) + 0.5)
@@ -23,21 +24,29 @@ def exp(x: float) -> float:
     r2 = r * r
     even = 1 + r2 * (1 / 2 + r2 * (1 / 24 + r2 * (1 / 720 + r2 * (1 / 40320 + r2 * (1 / 3628800)))))
     odd = 1 + r2 * (1 / 6 + r2 * (1 / 120 + r2 * (1 / 5040 + r2 * (1 / 362880 + r2 * (1 / 39916800)))))
-    return (even + r * odd) * np.int64((np.int64(k) + 1023) << 52).view(np.float64)
+    return (even + r * odd) * reinterpret(reinterpret(k + (2.0**52 + 1023), np.int64) << 52, np.float64)
 
 
 @_inlined
-def log1p(x: float) -> float:
+def log1p(x: Lanes) -> Lanes:
     """log(1 + x) for 0 <= x <= 1, to 1e-13: 2 atanh(x / (2 + x)), with 1 + x halved when it is over sqrt(2)."""
     halved = x > 0.4142
-    s = (x - 1 if halved else x) / (x + 3 if halved else x + 2)
+    s = where(halved, x - 1, x) / (x + where(halved, 3.0, 2.0))
     q = s * s
     series = 1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q * (1 / 13 + q * (1 / 15)))))))
-    return 2 * s * series + (LOG_2 if halved else 0.0)
+    return 2 * s * series + where(halved, LOG_2, 0.0)
+
+
+@lean_kernel
+def log(x: Lanes) -> Lanes:
+    """log(2^k m) = k log(2) + log(m) with 1 <= m < 2, for a positive x that is not subnormal."""
+    bits = reinterpret(x, np.int64)
+    mantissa = reinterpret(bits & (2**52 - 1) | (1023 << 52), np.float64)
+    return convert((bits >> 52) - 1023, np.float64) * LOG_2 + log1p(mantissa - 1)
 
 
 @_inlined
-def scaled_normal_tail(z: float) -> float:
+def scaled_normal_tail(z: Lanes) -> Lanes:
     """P(Z > z) e^(z^2 / 2) for z >= 0, to 0.3%: Boerjesson and Sundberg's approximation of Mills' ratio."""
     return 0.3989422804014327 / (0.661 * z + 0.339 * math.sqrt(z * z + 5.51))
 

@@ -11,170 +11,135 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.compiling import kernel, lean_kernel
+from sigemd_dask.kernels.compiling import lean_entry, lean_kernel
 from sigemd_dask.kernels.histogram import ZERO_BIN, Histograms
+from sigemd_dask.kernels.lanes import (
+    Lanes,
+    aligned_empty,
+    bundle_record,
+    bundles,
+    convert,
+    count_true,
+    in_every_lane,
+    where,
+)
 
 # What a test does with its zeros. The published program leaves one to a side that has nothing else.
 SKIP, DROP, KEEP, ONE_FOR_GROUP, ONE_FOR_REFERENCE = range(-1, 4)
 
-# The contingency table of one test, which the null's kernels read. Fields after the blank line are their scratch.
-TABLE_ATOM = np.dtype(
-    [
-        ("bin", np.int64),
-        ("column", np.int64),
-        ("pooled", np.int64),
-        ("group", np.int64),
-        #
-        ("left", np.int64),
-        ("later", np.int64),
-        ("drawn", np.int64),
-        ("log_weight", np.float64),
-    ]
-)
-TABLE_STRATUM = np.dtype(
-    [
-        ("start", np.int64),
-        ("stop", np.int64),
-        ("mode", np.int64),  # its fullest atom
-        ("pooled", np.int64),
-        ("group", np.int64),
-        ("mean", np.float64),  # of its cells' bins
-        #
-        ("offset", np.float64),
-        ("offset_step", np.float64),
-        ("tilted_mean", np.float64),
-        ("spread", np.float64),
-    ]
-)
-# An occupied bin: the bins from it to the next, and the group's cells that the null expects up to it.
-TABLE_COLUMN = np.dtype([("gap", np.int64), ("expected", np.float64), ("drawn", np.int64), ("segment", np.int64)])
+# The contingency tables of a bundle's genes in one comparison, which the null's kernels read. A stratum in which
+# a permutation can change nothing for a gene holds no cells in its lane.
+TABLE_ATOM = bundle_record("pooled group", "bin")
+# `mean` is that of the cells' bins, `fullest` is the largest atom's cells, and `weight` is the sampling weight.
+# The fields from `offset` on are the tilt's.
+TABLE_STRATUM = bundle_record("pooled group mean fullest weight offset offset_step tilted_mean spread", "start stop")
+# Of each bin: sum_s (x - m a / N), and sum_s weight m.
+TABLE_COLUMN = bundle_record("excess weight")
 
 
-class TableSpace(NamedTuple):
+class Table(NamedTuple):
     atoms: np.ndarray
     strata: np.ndarray
     columns: np.ndarray
-    column_of_bin: np.ndarray
 
 
-def table_space(histograms: Histograms) -> TableSpace:
-    """Room for the largest test's table."""
-    n_atoms = int(np.diff(histograms.starts).max(initial=0))
-    n_bins = int(histograms.atoms["bin"].max(initial=0)) + 1
-    return TableSpace(
-        np.empty(n_atoms, TABLE_ATOM),
-        np.empty(n_atoms, TABLE_STRATUM),
-        np.empty(n_bins, TABLE_COLUMN),
-        np.zeros(n_bins, np.int64),
+def table_space(histograms: Histograms) -> Table:
+    """Room for the largest table."""
+    n_atoms, n_bins = int(np.diff(histograms.starts).max(initial=0)), int(histograms.bins.max(initial=0)) + 1
+    return Table(
+        aligned_empty(n_atoms, TABLE_ATOM), aligned_empty(n_atoms, TABLE_STRATUM), aligned_empty(n_bins, TABLE_COLUMN)
     )
 
 
 def distances(histograms: Histograms, zeros: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each test's distance and its signed part, in bins."""
-    distance, shift = np.zeros((2, len(zeros)))
-    _distances(histograms.starts, histograms.atoms, zeros, *table_space(histograms), distance, shift)
+    """Each test's distance and its signed part, in bins. Like `zeros`, they are comparisons by genes."""
+    distance, shift = np.empty((2, *zeros.shape))
+    _distances(*histograms[:3], zeros, *table_space(histograms), distance, shift)
     return distance, shift
 
 
-@kernel
+@lean_entry
 def _distances(
     starts: np.ndarray,
+    bins: np.ndarray,
     histograms: np.ndarray,
     zeros: np.ndarray,
     atoms: np.ndarray,
     strata: np.ndarray,
     columns: np.ndarray,
-    column_of_bin: np.ndarray,
     distance: np.ndarray,
     shift: np.ndarray,
 ) -> None:
-    for test in range(len(zeros)):
-        histogram = histograms[starts[test] : starts[test + 1]]
-        _, _, _, total, signed, weight = load_table(histogram, zeros[test], atoms, strata, columns, column_of_bin)
-        if weight:
-            distance[test], shift[test] = total / weight, signed / weight
+    space = Table(bundles(atoms), bundles(strata), bundles(columns))
+    for test in range(len(starts) - 1):
+        own, place = slice(starts[test], starts[test + 1]), (test % len(zeros), test // len(zeros))
+        _, total, signed, weight = load_table(bins[own], bundles(histograms)[own], bundles(zeros)[place], space)
+        bundles(distance)[place], bundles(shift)[place] = total / max(weight, 1e-300), signed / max(weight, 1e-300)
 
 
 @lean_kernel
 def load_table(
-    histogram: np.ndarray,
-    zeros: int,
-    atoms: np.ndarray,
-    strata: np.ndarray,
-    columns: np.ndarray,
-    column_of_bin: np.ndarray,
-) -> tuple[int, int, int, float, float, float]:
-    """Fill the table with the strata in which a permutation can change something.
-
-    Returns its numbers of atoms, strata and columns, then T, L and sum_s a (N - a) / N.
-    """
-    n_atoms = n_strata = source = 0
-    weight, low, high = 0.0, len(column_of_bin), -1
-    while source < len(histogram) and zeros != SKIP:
-        start = stop = mode = n_atoms
-        group, pooled = np.int64(histogram[source].group), np.int64(histogram[source].pooled)
-        if zeros != KEEP:
-            group, pooled = np.int64(zeros == ONE_FOR_GROUP), np.int64(zeros != DROP)
-        bin_sum = 0
-        if pooled:
-            atoms[stop].bin, atoms[stop].group, atoms[stop].pooled = 0, group, pooled
-            stop += 1
+    bins: np.ndarray, histogram: np.ndarray, zeros: Lanes, space: Table
+) -> tuple[Table, Lanes, Lanes, Lanes]:
+    """The table of one histogram, then its T, L and sum_s a (N - a) / N."""
+    atoms, strata, columns = space
+    n_atoms = n_strata = n_columns = source = 0
+    weight = top = in_every_lane(0.0)
+    while source < len(bins) and count_true(zeros != SKIP):
+        start, stop = n_atoms, n_atoms + 1
+        atom = atoms[start]
+        atom.bin = 0
+        atom.group = where(
+            zeros == KEEP, convert(histogram[source].group, np.float64), where(zeros == ONE_FOR_GROUP, 1.0, 0.0)
+        )
+        atom.pooled = where(zeros == KEEP, convert(histogram[source].pooled, np.float64), where(zeros > KEEP, 1.0, 0.0))
         source += 1
-        while source < len(histogram) and histogram[source].bin != ZERO_BIN:
-            found = histogram[source]
-            if stop > start and found.bin == 0:
-                atoms[start].group += found.group
-                atoms[start].pooled += found.pooled
-            else:
-                atoms[stop].bin, atoms[stop].group, atoms[stop].pooled = found.bin, found.group, found.pooled
-                mode = stop if found.pooled > atoms[mode].pooled else mode
-                stop += 1
-            group += found.group
-            pooled += found.pooled
-            bin_sum += np.int64(found.bin) * found.pooled
+        if source < len(bins) and bins[source] == 0:
+            atom.group += convert(histogram[source].group, np.float64)
+            atom.pooled += convert(histogram[source].pooled, np.float64)
             source += 1
-        if 0 < group < pooled:
-            weight += group * (pooled - group) / pooled
-            if stop - start > 1:
-                stratum = strata[n_strata]
-                stratum.start, stratum.stop, stratum.mode = start, stop, mode
-                stratum.group, stratum.pooled, stratum.mean = group, pooled, bin_sum / pooled
-                n_atoms, n_strata = stop, n_strata + 1
-                low, high = min(low, atoms[start].bin), max(high, atoms[stop - 1].bin)
+        group, pooled, fullest, bin_sum = atom.group, atom.pooled, atom.pooled, in_every_lane(0.0)
+        highest = in_every_lane(0.0)
+        while source < len(bins) and bins[source] != ZERO_BIN:
+            x, m = convert(histogram[source].group, np.float64), convert(histogram[source].pooled, np.float64)
+            atoms[stop].bin, atoms[stop].group, atoms[stop].pooled = bins[source], x, m
+            group, pooled, fullest, bin_sum = group + x, pooled + m, max(fullest, m), bin_sum + m * bins[source]
+            highest = where(m > 0, np.float64(bins[source]), highest)
+            source, stop = source + 1, stop + 1
 
-    for index in range(low, high + 1):
-        column_of_bin[index] = 0
-    for index in range(n_atoms):
-        column_of_bin[atoms[index].bin] = 1
-    n_columns, previous = 0, low
-    for index in range(low, high + 1):
-        if column_of_bin[index]:
-            if n_columns:
-                columns[n_columns - 1].gap = index - previous
-            columns[n_columns].gap = columns[n_columns].expected = columns[n_columns].drawn = 0
-            column_of_bin[index], previous = n_columns, index
+        two_sided = (group > 0) & (group < pooled) & (zeros != SKIP)
+        share = group / max(pooled, 1.0)
+        weight += where(two_sided, share * (pooled - group), 0.0)
+        varied = two_sided & (fullest < pooled)
+        if not count_true(varied):
+            continue
+        stratum = strata[n_strata]
+        stratum.start, stratum.stop, stratum.mean = start, stop, bin_sum / max(pooled, 1.0)
+        stratum.group, stratum.pooled = where(varied, group, 0.0), where(varied, pooled, 0.0)
+        stratum.fullest = where(varied, fullest, 0.0)
+        stratum.weight = sampling = sampling_weight(group, pooled)
+        n_atoms, n_strata, top = stop, n_strata + 1, max(top, where(varied, highest, 0.0))
+        while n_columns <= atoms[stop - 1].bin:
+            columns[n_columns].excess = columns[n_columns].weight = 0
             n_columns += 1
-    for index in range(n_strata):
-        share = strata[index].group / strata[index].pooled
-        for number in range(strata[index].start, strata[index].stop):
-            atom = atoms[number]
-            atom.column = column_of_bin[atom.bin]
-            columns[atom.column].expected += share * atom.pooled
-            columns[atom.column].drawn += atom.group
-    for index in range(1, n_columns):
-        columns[index].expected += columns[index - 1].expected
-    total, signed = statistics(columns[:n_columns])
-    return n_atoms, n_strata, n_columns, total, signed, weight
+        for number in range(start, stop):
+            atom = atoms[np.uint64(number)]
+            atom.group = x = where(varied, atom.group, 0.0)
+            atom.pooled = m = where(varied, atom.pooled, 0.0)
+            column = columns[np.uint64(atom.bin)]
+            column.excess += x - share * m
+            column.weight += sampling * m
+
+    total = signed = difference = in_every_lane(0.0)
+    for index in range(n_columns):
+        # From a gene's last bin on, D is 0 but for rounding.
+        difference = where(top > index, difference + columns[index].excess, 0.0)
+        total += abs(difference)
+        signed -= difference
+    return Table(atoms[:n_atoms], strata[:n_strata], columns[:n_columns]), total, signed, weight
 
 
 @lean_kernel
-def statistics(columns: np.ndarray) -> tuple[float, float]:
-    """T and L when the group has `drawn` cells in each column."""
-    total = signed = 0.0
-    drawn = 0
-    for index in range(len(columns)):
-        drawn += columns[index].drawn
-        excess = columns[index].gap * (drawn - columns[index].expected)
-        total += abs(excess)
-        signed -= excess
-    return total, signed
+def sampling_weight(group: Lanes, pooled: Lanes) -> Lanes:
+    """The variance of a sum over `group` of `pooled` cells, for each unit of their sum of squares."""
+    return group * (pooled - group) / max(pooled * (pooled - 1), 1.0)

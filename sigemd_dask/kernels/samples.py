@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.compiling import kernel, lean_kernel
+from sigemd_dask.kernels.compiling import kernel, lean_entry, lean_kernel
+from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_zeros, bundles, convert, in_every_lane, where
 from sigemd_dask.kernels.tally import Tally
 
 LEVEL, SPREAD, CENTRE, DETECTION = range(4)
@@ -35,6 +36,7 @@ SAMPLE_TERM = np.dtype(
 SAMPLE_STRATUM = np.dtype([("start", np.int32), ("stop", np.int32), ("cells", np.int32), ("binning", np.int32)])
 # Sums over the cells of a centred score's powers, and of its squared expectation under thinning on each side.
 MOMENTS = np.dtype([("second", np.float64), ("third", np.float64), ("fourth", np.float64), ("sides", np.float64, 2)])
+_SECOND, _THIRD, _FOURTH, _SIDES = range(4)
 
 
 class Scales(NamedTuple):
@@ -69,11 +71,22 @@ class Regression(NamedTuple):
 
 
 def score_samples(tally: Tally, terms: np.ndarray, strata: np.ndarray, n_units: int, scales: Scales) -> Scores:
-    genes, places = len(tally.starts), len(scales.values)
-    scores = Scores(np.zeros((genes, SCORES, n_units)), np.zeros((genes, SCORES), MOMENTS), *np.zeros((3, genes)))
-    scratch = np.zeros((2, places)), np.zeros((places, SCORES)), np.zeros(scales.bins[:, -1].max() + 1)
-    _score(tally.starts, tally.entries, terms, strata, *scales, *scores, *scratch)
-    return scores
+    genes, places = BUNDLE * len(tally.starts), BUNDLE * len(scales.values)
+    sums, moments = (
+        np.zeros((len(tally.starts), n_units, SCORES * BUNDLE)),
+        np.zeros((len(tally.starts), SCORES, 5 * BUNDLE)),
+    )
+    total, distance, shift = np.zeros((3, genes))
+    n_bins = int(scales.bins[:, -1].max()) + 1
+    scratch = (
+        aligned_zeros((2, places)),
+        aligned_zeros((len(scales.values), SCORES * BUNDLE)),
+        aligned_zeros(BUNDLE * n_bins),
+    )
+    _score(*tally[:3], terms, strata, *scales, sums, moments, total, distance, shift, *scratch)
+    sums = sums.reshape(-1, n_units, SCORES, BUNDLE).transpose(0, 3, 2, 1).reshape(genes, SCORES, n_units)
+    moments = np.ascontiguousarray(np.moveaxis(moments.reshape(-1, SCORES, 5, BUNDLE), 3, 1)).view(MOMENTS)
+    return Scores(np.ascontiguousarray(sums), moments.reshape(genes, SCORES), total, distance, shift)
 
 
 def regress(rows: np.ndarray, regression: Regression) -> tuple[np.ndarray, np.ndarray]:
@@ -85,32 +98,39 @@ def regress(rows: np.ndarray, regression: Regression) -> tuple[np.ndarray, np.nd
     return z.reshape(*rows.shape[:-1], -1), squares.reshape(*rows.shape[:-1], -1).clip(0)
 
 
-@kernel
+@lean_entry
 def _score(
     entry_starts: np.ndarray,
-    entries: np.ndarray,
+    levels: np.ndarray,
+    entry_cells: np.ndarray,
     terms: np.ndarray,
     strata: np.ndarray,
     values: np.ndarray,
     bins: np.ndarray,
     thinnings: np.ndarray,
     first_place: int,
-    sums: np.ndarray,
-    moments: np.ndarray,
+    all_sums: np.ndarray,
+    all_moments: np.ndarray,
     total: np.ndarray,
     distance: np.ndarray,
     shift: np.ndarray,
     by_place: np.ndarray,
-    table: np.ndarray,
-    by_bin: np.ndarray,
+    table_space: np.ndarray,
+    bin_space: np.ndarray,
 ) -> None:
-    pooled, difference = by_place[0], by_place[1]
-    for gene in range(len(sums)):
-        highest_bin = 0
+    pooled, difference, table, by_bin = (
+        bundles(by_place)[0],
+        bundles(by_place)[1],
+        bundles(table_space),
+        bundles(bin_space),
+    )
+    for bundle in range(len(entry_starts)):
+        entries = entry_starts[bundle], levels, bundles(entry_cells)
+        sums, moments, highest_bin = bundles(all_sums)[bundle], bundles(all_moments)[bundle], 0
         for index in range(len(strata)):
             stratum = strata[index]
             own = terms[stratum.start : stratum.stop]
-            top = _pool(entry_starts[gene], entries, own, thinnings, first_place, pooled, difference)
+            top = _pool(entries, own, thinnings, first_place, pooled, difference)
             if top:
                 pooled[0], difference[0] = stratum.cells, 0
                 for place in range(1, top + 1):
@@ -118,23 +138,23 @@ def _score(
                     by_bin[bins[stratum.binning, place]] += difference[place]
                     difference[place] = 0
                 highest_bin = max(highest_bin, bins[stratum.binning, top])
-                mean = _make_scores(pooled[: top + 1], stratum.cells, values, table, moments[gene])
-                total[gene] += stratum.cells * mean
-                _add_scores(entry_starts[gene], entries, own, thinnings, first_place, table, sums[gene], moments[gene])
+                bundles(total)[bundle] += stratum.cells * _make_scores(
+                    pooled[: top + 1], stratum.cells, values, table, moments
+                )
+                _add_scores(entries, own, thinnings, first_place, table, sums, moments)
                 for place in range(top + 1):
                     pooled[place] = 0
-        above = by_bin[0] = 0.0
+        above = by_bin[0] = in_every_lane(0.0)
         for index in range(highest_bin, 0, -1):
             above += by_bin[index]
             by_bin[index] = 0
-            distance[gene] += abs(above)
-            shift[gene] += above
+            bundles(distance)[bundle] += abs(above)
+            bundles(shift)[bundle] += above
 
 
 @lean_kernel
 def _pool(
-    entry_starts: np.ndarray,
-    entries: np.ndarray,
+    entries: tuple[np.ndarray, np.ndarray, np.ndarray],
     terms: np.ndarray,
     thinnings: np.ndarray,
     first_place: int,
@@ -142,12 +162,13 @@ def _pool(
     difference: np.ndarray,
 ) -> int:
     """Add a stratum's nonzero cells, as thinning is expected to leave them. Returns the highest place."""
+    starts, levels, entry_cells = entries
     top = 0
     for number in range(len(terms)):
         term = terms[number]
-        for entry in range(entry_starts[term.slot], entry_starts[term.slot + 1]):
-            place = entries[entry].level + first_place
-            cells = np.float64(entries[entry].cells if term.cells > 0 else -entries[entry].cells)
+        for entry in range(starts[term.slot], starts[term.slot + 1]):
+            place = levels[entry] + first_place
+            cells = convert(entry_cells[entry, 0], np.float64) * np.sign(term.cells)
             top = max(top, place)
             if term.thinning < 0:
                 pooled[place] += cells
@@ -161,15 +182,15 @@ def _pool(
 
 
 @lean_kernel
-def _make_scores(pooled: np.ndarray, cells: int, values: np.ndarray, table: np.ndarray, moments: np.ndarray) -> float:
+def _make_scores(pooled: np.ndarray, cells: int, values: np.ndarray, table: np.ndarray, moments: np.ndarray) -> Lanes:
     """Fill in each place's scores, centred on the stratum. Returns the stratum's mean expression.
 
     The first three are made uncorrelated, so that donors who differ in level do not seem to differ in shape.
     """
-    mean = square = 0.0
+    mean = square = in_every_lane(0.0)
     for place in range(len(pooled)):
-        mean += pooled[place] * values[place] / cells
-        square += pooled[place] * values[place] ** 2 / cells
+        mean += pooled[place] * (values[place] / cells)
+        square += pooled[place] * (values[place] ** 2 / cells)
     reach = QUARTILE * math.sqrt(max(square - mean * mean, 0.0))
     # A rare gene's shape lies in its lowest counts.
     pivot, low, high = max(mean, values[1]), max(mean - reach, values[1]), max(mean + reach, values[2])
@@ -180,38 +201,37 @@ def _make_scores(pooled: np.ndarray, cells: int, values: np.ndarray, table: np.n
         table[place, DETECTION] = place > 0
 
     for score in range(SCORES):
-        total = 0.0
+        total = in_every_lane(0.0)
         for place in range(len(pooled)):
             total += pooled[place] * table[place, score]
         for place in range(len(pooled)):
             table[place, score] -= total / cells
         for earlier in range(0 if score == DETECTION else score):
-            shared = own = 0.0
+            shared = own = in_every_lane(0.0)
             for place in range(len(pooled)):
                 shared += pooled[place] * table[place, earlier] * table[place, score]
-                own += pooled[place] * table[place, earlier] ** 2
-            if own > 0:
-                for place in range(len(pooled)):
-                    table[place, score] -= shared / own * table[place, earlier]
-        second = third = fourth = 0.0
-        for place in range(len(pooled)):
-            second += pooled[place] * table[place, score] ** 2
-            third += pooled[place] * table[place, score] ** 3
-            fourth += pooled[place] * table[place, score] ** 4
-        if second > NO_VARIANCE:
-            moments[score].second += second
-            moments[score].third += third
-            moments[score].fourth += fourth
-        else:
+                own += pooled[place] * table[place, earlier] * table[place, earlier]
+            slope = where(own > 0, shared / own, 0.0)
             for place in range(len(pooled)):
-                table[place, score] = 0
+                table[place, score] -= slope * table[place, earlier]
+        second = third = fourth = in_every_lane(0.0)
+        for place in range(len(pooled)):
+            value = table[place, score]
+            second += pooled[place] * value * value
+            third += pooled[place] * value * value * value
+            fourth += pooled[place] * value * value * value * value
+        varies = second > NO_VARIANCE
+        moments[score, _SECOND] += where(varies, second, 0.0)
+        moments[score, _THIRD] += where(varies, third, 0.0)
+        moments[score, _FOURTH] += where(varies, fourth, 0.0)
+        for place in range(len(pooled)):
+            table[place, score] = where(varies, table[place, score], 0.0)
     return mean
 
 
 @lean_kernel
 def _add_scores(
-    entry_starts: np.ndarray,
-    entries: np.ndarray,
+    entries: tuple[np.ndarray, np.ndarray, np.ndarray],
     terms: np.ndarray,
     thinnings: np.ndarray,
     first_place: int,
@@ -219,32 +239,25 @@ def _add_scores(
     sums: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    """Add each cell's expected scores to its unit. They are spelt out so that they stay in registers."""
+    """Add each cell's expected scores to its unit."""
+    starts, levels, entry_cells = entries
     for number in range(len(terms)):
         term = terms[number]
-        zeros = np.float64(term.cells)
-        sum0 = sum1 = sum2 = sum3 = square0 = square1 = square2 = square3 = 0.0
-        stop = entry_starts[term.slot + 1]
-        for entry in range(entry_starts[term.slot], stop + 1):
+        zeros, stop = in_every_lane(np.float64(term.cells)), starts[term.slot + 1]
+        for entry in range(starts[term.slot], stop + 1):
             place, cells = 0, zeros
             if entry < stop:
-                place = entries[entry].level + first_place
-                cells = np.float64(entries[entry].cells if term.cells > 0 else -entries[entry].cells)
+                place = levels[entry] + first_place
+                cells = convert(entry_cells[entry, 0], np.float64) * np.sign(term.cells)
                 zeros -= cells
-            s0, s1, s2, s3 = table[place, 0], table[place, 1], table[place, 2], table[place, 3]
-            if term.thinning >= 0 and place:
-                s0 = s1 = s2 = s3 = 0.0
-                for lower in range(place + 1):
-                    chance = thinnings[term.thinning, place, lower]
-                    s0, s1 = s0 + chance * table[lower, 0], s1 + chance * table[lower, 1]
-                    s2, s3 = s2 + chance * table[lower, 2], s3 + chance * table[lower, 3]
-            sum0, sum1, sum2, sum3 = sum0 + cells * s0, sum1 + cells * s1, sum2 + cells * s2, sum3 + cells * s3
-            square0, square1 = square0 + cells * s0 * s0, square1 + cells * s1 * s1
-            square2, square3 = square2 + cells * s2 * s2, square3 + cells * s3 * s3
-        found, squares = (sum0, sum1, sum2, sum3), (square0, square1, square2, square3)
-        for score in range(SCORES):
-            sums[score, term.unit] += found[score]
-            moments[score].sides[term.side] += squares[score]
+            for score in range(SCORES):
+                value = table[place, score]
+                if term.thinning >= 0 and place:
+                    value = in_every_lane(0.0)
+                    for lower in range(place + 1):
+                        value += thinnings[term.thinning, place, lower] * table[lower, score]
+                sums[term.unit, score] += cells * value
+                moments[score, _SIDES + term.side] += cells * value * value
 
 
 @kernel

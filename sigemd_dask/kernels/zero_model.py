@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.compiling import kernel, lean_kernel
+from sigemd_dask.kernels.compiling import lean_entry, lean_kernel
 from sigemd_dask.kernels.elementary import exp, log1p
+from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_empty, bundles, count_true, in_every_lane, padded, where
 
 MOST_ROUNDS = 100
 TOLERANCE = 1e-8
@@ -46,11 +47,13 @@ def stack_models(models: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) ->
 
 def fit_models(models: LogisticModels, detections: np.ndarray, cauchy: bool = True) -> LogisticFits:
     """Fit every model to every gene, given X'z as models by genes by terms. The priors are Cauchy or normal."""
-    shape, terms = detections.shape[:2], detections.shape[2]
-    fits = LogisticFits(np.empty((*shape, terms)), np.empty((*shape, terms, terms)), np.empty(shape))
-    scratch = np.empty((4, models.weights.shape[1])), np.empty((2, terms))
-    _fit_all(*models, np.ascontiguousarray(detections, np.float64), cauchy, *fits, *scratch)
-    return fits
+    n_models, genes, terms = detections.shape
+    by_lane = np.zeros((n_models, terms, padded(genes)))
+    by_lane[..., :genes] = detections.swapaxes(1, 2)
+    fits = np.empty(by_lane.shape), np.empty((n_models, terms, *by_lane.shape[1:])), np.empty((n_models, padded(genes)))
+    scratch = aligned_empty((2, BUNDLE * models.weights.shape[1])), aligned_empty((terms + 4, BUNDLE * terms))
+    _fit_all(*models, by_lane, cauchy, *fits, *scratch)
+    return LogisticFits(*(np.moveaxis(array[..., :genes], -1, 1) for array in fits))
 
 
 def fit_logistic(
@@ -61,7 +64,7 @@ def fit_logistic(
     return LogisticFits(*(array[0] for array in fits))
 
 
-@kernel
+@lean_entry
 def _fit_all(
     designs: np.ndarray,
     weights: np.ndarray,
@@ -73,98 +76,102 @@ def _fit_all(
     coefficients: np.ndarray,
     covariances: np.ndarray,
     deviances: np.ndarray,
-    by_row: np.ndarray,
-    by_term: np.ndarray,
+    row_space: np.ndarray,
+    term_space: np.ndarray,
 ) -> None:
-    for model in range(len(rows)):
-        for gene in range(detections.shape[1]):
-            deviances[model, gene] = _fit(
-                designs[model], weights[model, : rows[model]], detections[model, gene], prior_scales[model],
-                means[model], cauchy, coefficients[model, gene], covariances[model, gene], by_row, by_term,
-            )  # fmt: skip
-
-
-@lean_kernel
-def _fit(
-    design: np.ndarray,
-    weights: np.ndarray,
-    detections: np.ndarray,
-    prior_scales: np.ndarray,
-    means: np.ndarray,
-    cauchy: bool,
-    b: np.ndarray,
-    covariance: np.ndarray,
-    by_row: np.ndarray,
-    by_term: np.ndarray,
-) -> float:
     """Reweighted least squares, with the Cauchy priors as normal ones whose variances are re-estimated.
 
     With w = mu (1 - mu) and P the identity whose first row holds the terms' means, each round sets
     V = (X'WX + P' diag(1 / sd^2) P)^-1,  b = V X'(w eta + z - mu),  sd_j^2 = (b_j^2 + V_jj + scale_j^2) / 2.
     """
-    terms, rows = len(design), len(weights)
-    eta, w, response, work = by_row[0], by_row[1], by_row[2], by_row[3]
-    score, prior_variance = by_term[0], by_term[1]
+    w, response, by_term = bundles(row_space)[0], bundles(row_space)[1], bundles(term_space)
+    found, score, prior_variance, b, covariance = by_term[0], by_term[1], by_term[2], by_term[3], by_term[4:]
     # The start mu = (z + 1/2) / 2 has w = 3/16 in every cell, and w eta + z - mu = start (2 z - 1).
-    start = 3 / 16 * math.log(3) + 1 / 4
-    for row in range(rows):
-        w[row], response[row] = 3 / 16 * weights[row], -start * weights[row]
-    for j in range(terms):
-        prior_variance[j] = prior_scales[j] * prior_scales[j]
+    start, terms = 3 / 16 * math.log(3) + 1 / 4, len(b)
+    for model in range(len(rows)):
+        design, cells, scales = designs[model], weights[model, : rows[model]], prior_scales[model]
+        for bundle in range(bundles(deviances).shape[1]):
+            for row in range(len(cells)):
+                w[row], response[row] = 3 / 16 * cells[row], -start * cells[row]
+            for j in range(terms):
+                found[j], prior_variance[j] = bundles(detections)[model, j, bundle], scales[j] * scales[j]
+            deviance = in_every_lane(math.inf)
+            unsolved = deviance > 0
+            for round_ in range(MOST_ROUNDS):
+                for j in range(terms):
+                    score[j] = found[j] * (2 * start if round_ == 0 else 1.0)
+                _normal_equations(design, len(cells), w, response, means[model], prior_variance, score, covariance)
+                _invert(covariance)
+                log_likelihood = in_every_lane(0.0)
+                for j in range(terms):
+                    total = in_every_lane(0.0)
+                    for k in range(terms):
+                        total += covariance[j, k] * score[k]
+                    b[j] = total
+                    log_likelihood += total * found[j]
+                    if cauchy:
+                        prior_variance[j] = (total * total + covariance[j, j] + scales[j] * scales[j]) / 2
+                previous, deviance = deviance, 2 * (_reweight(design, cells, b, w, response) - log_likelihood)
 
-    deviance = math.inf
-    for round_ in range(MOST_ROUNDS):
-        for j in range(terms):
-            score[j] = detections[j] * (2 * start if round_ == 0 else 1.0) + _dot(design[j], response, rows)
-            for row in range(rows):
-                work[row] = design[j, row] * w[row]
-            for k in range(j + 1):
-                total = means[j] * means[k] / prior_variance[0] + _dot(design[k], work, rows)
-                covariance[j, k] = covariance[k, j] = total
-            if j:
-                covariance[j, j] += 1 / prior_variance[j]
-        _invert(covariance)
-
-        log_likelihood = 0.0
-        for row in range(rows):
-            eta[row] = 0
-        for j in range(terms):
-            total = 0.0
-            for k in range(terms):
-                total += covariance[j, k] * score[k]
-            b[j] = total
-            log_likelihood += total * detections[j]
-            if cauchy:
-                prior_variance[j] = (total * total + covariance[j, j] + prior_scales[j] * prior_scales[j]) / 2
-            for row in range(rows):
-                eta[row] += total * design[j, row]
-        for row in range(rows):
-            odds = exp(-abs(eta[row]))
-            larger = 1 / (1 + odds)
-            w[row] = weights[row] * odds * larger * larger
-            response[row] = w[row] * eta[row] - weights[row] * (larger if eta[row] > 0 else odds * larger)
-            work[row] = max(eta[row], 0.0) + log1p(odds)
-        log_likelihood -= _dot(weights, work, rows)
-
-        previous, deviance = deviance, -2 * log_likelihood
-        if abs(deviance - previous) < TOLERANCE * (0.1 + abs(deviance)):
-            break
-    return deviance
+                solved = unsolved & (
+                    (abs(deviance - previous) < TOLERANCE * (0.1 + abs(deviance))) | (round_ == MOST_ROUNDS - 1)
+                )
+                if count_true(solved):
+                    _keep(solved, deviance, bundles(deviances)[model], bundle)
+                    for j in range(terms):
+                        _keep(solved, b[j], bundles(coefficients)[model, j], bundle)
+                        for k in range(terms):
+                            _keep(solved, covariance[j, k], bundles(covariances)[model, j, k], bundle)
+                    unsolved &= ~solved
+                    if not count_true(unsolved):
+                        break
 
 
 @lean_kernel
-def _dot(a: np.ndarray, b: np.ndarray, size: int) -> float:
-    """In four running sums, which do not wait for each other."""
-    s0 = s1 = s2 = s3 = 0.0
-    for quarter in range(size // 4):
-        at = 4 * quarter
-        s0 += a[at] * b[at]
-        s1 += a[at + 1] * b[at + 1]
-        s2 += a[at + 2] * b[at + 2]
-        s3 += a[at + 3] * b[at + 3]
-    for at in range(size // 4 * 4, size):
-        s0 += a[at] * b[at]
-    return (s0 + s1) + (s2 + s3)
+def _keep(solved: Lanes, value: Lanes, results: np.ndarray, bundle: int) -> None:
+    results[bundle] = where(solved, value, results[bundle])
+
+
+@lean_kernel
+def _normal_equations(
+    design: np.ndarray,
+    rows: int,
+    w: np.ndarray,
+    response: np.ndarray,
+    means: np.ndarray,
+    prior_variance: np.ndarray,
+    score: np.ndarray,
+    precision: np.ndarray,
+) -> None:
+    intercept_precision = 1 / prior_variance[0]
+    for j in range(len(score)):
+        # The diagonal shares the score's loop, so that two sums run side by side.
+        total, own = score[j], means[j] * means[j] * intercept_precision
+        for row in range(rows):
+            total += response[row] * design[j, row]
+            own += w[row] * (design[j, row] * design[j, row])
+        score[j], precision[j, j] = total, own + 1 / prior_variance[j] if j else own
+        for k in range(j):
+            total = means[j] * means[k] * intercept_precision
+            for row in range(rows):
+                total += w[row] * (design[j, row] * design[k, row])
+            precision[j, k] = precision[k, j] = total
+
+
+@lean_kernel
+def _reweight(design: np.ndarray, cells: np.ndarray, b: np.ndarray, w: np.ndarray, response: np.ndarray) -> Lanes:
+    """Set each row's w and w eta - mu, and return the sum of log(1 + e^eta) over the cells."""
+    total = in_every_lane(0.0)
+    for row in range(len(cells)):
+        eta = b[0]
+        for j in range(1, len(b)):
+            eta += b[j] * design[j, row]
+        odds = exp(-abs(eta))
+        larger = 1 / (1 + odds)
+        w[row] = odds * larger * larger * cells[row]
+        response[row] = w[row] * eta - where(eta > 0, larger, odds * larger) * cells[row]
+        total += (max(eta, 0.0) + log1p(odds)) * cells[row]
+    return total
 
 
 @lean_kernel

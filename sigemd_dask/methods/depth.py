@@ -16,7 +16,7 @@ from sigemd_dask.kernels.moments import sum_dominant_genes
 from sigemd_dask.kernels.survey import DOMINANT_MARGIN_COUNTS, DOMINANT_SHARE
 from sigemd_dask.methods.base import Job
 from sigemd_dask.methods.composition import measure_composition, yardstick_genes
-from sigemd_dask.methods.levels import BinLevels, CountLevels, Levels, counts_of
+from sigemd_dask.methods.levels import BinLevels, CellCounts, CountLevels, Levels
 from sigemd_dask.methods.panels import FEW_GENES, is_panel, panel_evidence
 
 MOST_DOMINANT_GENES = 64
@@ -43,20 +43,6 @@ class Depth:
     notes: tuple[str, ...] = ()
     panel: bool = False  # with no depth, so that the zero model has nothing sound to adjust for
     composition: np.ndarray | None = None  # for each comparison, log2 of how much deeper its group is than it seems
-
-
-@dataclass(frozen=True)
-class CellCounts:
-    """How to read a cell's values as counts, and their sum."""
-
-    scale: str
-    units: np.ndarray | None
-    totals: np.ndarray
-    used: np.ndarray
-    left_out: tuple[str, ...] = ()  # the genes that the totals lack
-
-    def of(self, block: GeneBlock) -> np.ndarray:
-        return counts_of(block, self.scale, self.units)
 
 
 def measure_depth(job: Job, match_depth: bool, bin_size: float) -> Delayed:

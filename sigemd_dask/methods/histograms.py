@@ -1,20 +1,32 @@
 """From a block of genes to its tallies and histograms, a few genes at a time so that they stay small."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from sigemd_dask.design import Design
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.histogram import Recipe
+from sigemd_dask.kernels.lanes import padded
 from sigemd_dask.kernels.tally import CELL, Slots, Tally, tally_genes
+from sigemd_dask.methods.base import Columns
 from sigemd_dask.methods.levels import Levels
 from sigemd_dask.methods.matching import Matching
 
 # Genes times their slots and terms in one batch.
-BATCH_SIZE = 400_000
-MOST_GENES = 256
+BATCH_SIZE = 1_500_000
+MOST_GENES = 1024
+
+
+class Tallied(NamedTuple):
+    """A batch of a block's genes. Empty genes fill its last bundle."""
+
+    positions: np.ndarray  # in the block, and -1 for those
+    spans: np.ndarray  # each gene's first entry in the block, and its end
+    tally: Tally
+    constant: np.ndarray  # whether a gene has one nonzero value in every cell
 
 
 @dataclass(frozen=True)
@@ -29,19 +41,34 @@ class Tallier:
     @property
     def batch(self) -> int:
         """The genes in one tally. Alone it is small, so it may hold more than one that feeds histograms."""
-        return min(MOST_GENES, max(1, 8 * BATCH_SIZE // (self.slots.count + self.design.n_populations)))
+        return 2 * BATCH_SIZE // (self.slots.count + self.design.n_populations)
 
-    def tallies(self, block: GeneBlock, levels: np.ndarray, amounts: np.ndarray) -> Iterator[tuple[Tally, np.ndarray]]:
-        """Each batch's tally, and which of its genes have one nonzero value in every cell."""
-        n_populations, batch = self.design.n_populations, self.batch
-        for first in range(0, len(block.genes), batch):
-            indptr = block.indptr[first : first + batch + 1]
-            tally = tally_genes(indptr, block.cells, levels, amounts, self.cells, self.slots, n_populations)
-            constant = tally.sums["detected"].sum(1) == self.design.n_used
+    def tallies(self, block: GeneBlock, levels: np.ndarray, amounts: np.ndarray) -> Iterator[Tallied]:
+        """The genes of a bundle take as long as the slowest, so they come in order of their entries."""
+        batch, n_genes = padded(min(MOST_GENES, max(1, self.batch))), len(block.genes)
+        order = np.append(_by_entries(block), np.full(padded(n_genes) - n_genes, -1))
+        for first in range(0, len(order), batch):
+            positions = order[first : first + batch]
+            spans = block.indptr[positions[:, None] + [0, 1]] * (positions[:, None] >= 0)
+            tally = tally_genes(spans, block.cells, levels, amounts, self.cells, self.slots, self.design.n_populations)
+            constant = tally.sums.detected.sum(0) == self.design.n_used
             for gene in np.flatnonzero(constant):
-                own = slice(*indptr[gene : gene + 2])
+                own = slice(*spans[gene])
                 constant[gene] = not np.ptp(amounts[own][self.design.used[block.cells[own]]])
-            yield tally, constant
+            yield Tallied(positions, spans, tally, constant)
+
+
+def places_in_batches(block: GeneBlock) -> np.ndarray:
+    """Where each of a block's genes lies when its batches are put end to end."""
+    return np.argsort(_by_entries(block))
+
+
+def join_batches(parts: Sequence[Columns], places: np.ndarray) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts], 1).take(places, 1) for name in parts[0]}
+
+
+def _by_entries(block: GeneBlock) -> np.ndarray:
+    return np.argsort(-np.diff(block.indptr), kind="stable")
 
 
 @dataclass(frozen=True)
@@ -58,7 +85,7 @@ class Histogrammer(Tallier):
 
     @property
     def batch(self) -> int:
-        return max(1, BATCH_SIZE // (self.slots.count + len(self.recipe.terms) + self.design.n_populations))
+        return BATCH_SIZE // (self.slots.count + len(self.recipe.terms) + self.design.n_populations)
 
 
 def cell_records(slot_of_cell: np.ndarray, levels: Levels, covariate: np.ndarray) -> np.ndarray:

@@ -37,6 +37,20 @@ def counts_of(block: GeneBlock, scale: str, units: np.ndarray | None) -> np.ndar
 
 
 @dataclass(frozen=True)
+class CellCounts:
+    """How to read a cell's values as counts, and their sum."""
+
+    scale: str
+    units: np.ndarray | None
+    totals: np.ndarray
+    used: np.ndarray
+    left_out: tuple[str, ...] = ()  # the genes that the totals lack
+
+    def of(self, block: GeneBlock) -> np.ndarray:
+        return counts_of(block, self.scale, self.units)
+
+
+@dataclass(frozen=True)
 class CountLevels:
     """Levels are counts, so they can be thinned. A count's bin depends on the depth of its slot."""
 

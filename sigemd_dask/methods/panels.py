@@ -4,17 +4,13 @@ If a row sum is depth, nearly every gene's count rises in proportion to it. If i
 markers, their genes rise faster and the others' do not rise at all.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.methods.base import Job
-
-if TYPE_CHECKING:
-    from sigemd_dask.methods.depth import CellCounts
+from sigemd_dask.methods.levels import CellCounts
 
 # Up to this many genes a sum is never depth, and past the last number it always is.
 HANDFUL_OF_GENES, FEW_GENES, MANY_GENES = 10, 500, 5000
@@ -41,7 +37,7 @@ def is_panel(evidence: list[np.ndarray], n_genes: int) -> bool:
     return bool(strays.mean() > STRAY_SHARE and (n_genes < FEW_GENES or np.median(dispersions) > VARIABLE_DISPERSION))
 
 
-def _strays_and_dispersions(block: GeneBlock, counts: "CellCounts") -> np.ndarray:
+def _strays_and_dispersions(block: GeneBlock, counts: CellCounts) -> np.ndarray:
     """For each gene that is not rare: whether it clearly strays, and its squared variation beyond Poisson's.
 
     With d the sums, s = sum x / sum d and l = log d less its d-weighted mean,

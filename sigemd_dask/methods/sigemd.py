@@ -10,9 +10,10 @@ from sigemd_dask.design import FEWEST_CELLS, Design
 from sigemd_dask.errors import InputError, require_choice
 from sigemd_dask.kernels.histogram import GROUP, REFERENCE
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job
+from sigemd_dask.methods.batch import Setup
 from sigemd_dask.methods.covariates import Covariates, covariate_names, read_covariates
 from sigemd_dask.methods.depth import Depth, measure_depth
-from sigemd_dask.methods.distribution_test import DistributionTest, Setup
+from sigemd_dask.methods.distribution_test import DistributionTest
 from sigemd_dask.methods.histograms import Histogrammer
 from sigemd_dask.methods.imputation.settings import Imputation
 from sigemd_dask.methods.levels import CountLevels

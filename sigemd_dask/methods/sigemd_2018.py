@@ -13,8 +13,9 @@ from sigemd_dask.kernels.emd import DROP, KEEP, ONE_FOR_GROUP, ONE_FOR_REFERENCE
 from sigemd_dask.kernels.histogram import Histograms
 from sigemd_dask.kernels.tally import Tally
 from sigemd_dask.methods.base import Columns, Findings, Job
-from sigemd_dask.methods.distribution_test import DROPPED, KEPT, Batch, DistributionTest, Setup
-from sigemd_dask.methods.histograms import Histogrammer
+from sigemd_dask.methods.batch import DROPPED, KEPT, Batch, Setup
+from sigemd_dask.methods.distribution_test import DistributionTest
+from sigemd_dask.methods.histograms import Histogrammer, Tallied
 from sigemd_dask.methods.imputation.settings import Imputation
 from sigemd_dask.methods.levels import BinLevels
 from sigemd_dask.methods.matching import match
@@ -60,8 +61,8 @@ class SigEMD2018(DistributionTest):
         origins = np.floor(np.minimum.reduceat(compared, block.indptr[:-1]))
         raised = (values - np.repeat(origins, np.diff(block.indptr))).clip(0)
         tallies = (histogrammer.tallies(block, levels.levels(version), linear) for version in (values, raised))
-        for (tally, constant), (raised_tally, _) in zip(*tallies, strict=True):
-            yield _PublishedBatch(setup, tally, constant, raised_tally)
+        for tallied, raised_tallied in zip(*tallies, strict=True):
+            yield _PublishedBatch(setup, block, tallied, raised_tallied.tally)
 
     def drawn_pvalues(self, exceedances: np.ndarray, setup: Setup) -> Columns:
         assert self.permutations is not None
@@ -70,8 +71,8 @@ class SigEMD2018(DistributionTest):
 
 
 class _PublishedBatch(Batch):
-    def __init__(self, setup: Setup, tally: Tally, constant: np.ndarray, raised_tally: Tally) -> None:
-        super().__init__(setup, tally, constant)
+    def __init__(self, setup: Setup, block: GeneBlock, tallied: Tallied, raised_tally: Tally) -> None:
+        super().__init__(setup, block, tallied)
         self.raised_tally = raised_tally
 
     @cached_property
@@ -84,6 +85,6 @@ class _PublishedBatch(Batch):
         choices = [self.zeros == KEPT, group == 0, reference == 0]
         with_zeros = np.select(choices, [KEEP, ONE_FOR_GROUP, ONE_FOR_REFERENCE], SKIP)
         return [
-            (self.histograms, self.by_test(with_zeros)),
-            (self.gather(self.raised_tally), self.by_test(np.where(with_zeros == SKIP, DROP, SKIP))),
+            (self.histograms, self.unless_untestable(with_zeros)),
+            (self.gather(self.raised_tally), self.unless_untestable(np.where(with_zeros == SKIP, DROP, SKIP))),
         ]

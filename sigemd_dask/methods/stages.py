@@ -10,7 +10,6 @@ from dask.delayed import Delayed
 
 from sigemd_dask.design import Design
 from sigemd_dask.io.dataset import GeneBlock
-from sigemd_dask.kernels.histogram import ZERO_BIN, Histograms
 from sigemd_dask.methods.base import Columns, Job, Method, with_pvalues
 
 
@@ -29,7 +28,7 @@ def column_stage(job: Job, method: Method, name: str, blocks: list[Delayed], nam
     return _data_frame(job, name, blocks, types, _column_frame, method)
 
 
-def histogram_stage(job: Job, histograms: Callable[..., list[Histograms]], setup: Delayed) -> Any:
+def histogram_stage(job: Job, histograms: Callable[..., pd.DataFrame], setup: Delayed) -> Any:
     """A row for each occupied bin of each stratum, with both sides' cells. Bin -1 holds the zeros."""
     types = dict.fromkeys(["stratum", "bin", "cells_group", "cells_reference"], np.int64)
     return _data_frame(job, "histograms", job.engine.map_genes("histograms", histograms, setup), types, _atom_frame)
@@ -70,20 +69,12 @@ def _column_frame(block: Columns, design: Design, method: Method) -> Columns:
     return {name: values.ravel() for name, values in columns.items()}
 
 
-def _atom_frame(batches: list[Histograms], design: Design) -> Columns:
-    atoms = np.concatenate([batch.atoms for batch in batches])
-    sizes = np.concatenate([np.diff(batch.starts) for batch in batches])
-    test = np.repeat(np.arange(len(sizes)), sizes)
-    stratum = np.cumsum(atoms["bin"] == ZERO_BIN)
-    stratum -= stratum[np.searchsorted(test, test)]
-    gene, comparison = np.divmod(test, len(design.comparisons))
-    found = pd.DataFrame({"gene": gene, "comparison": comparison, "stratum": stratum, "atom": np.arange(len(atoms))})
+def _atom_frame(bins: pd.DataFrame, design: Design) -> Columns:
     rows = pd.DataFrame(design.rows).rename_axis("row").reset_index()
-    found = rows[["row", "comparison", "mirrored"]].merge(found[atoms["pooled"] > 0], on="comparison")
-    atoms = atoms[found["atom"].to_numpy()]
-    of_group = np.where(found["mirrored"], atoms["pooled"] - atoms["group"], atoms["group"])
-    cells = {"bin": atoms["bin"], "cells_group": of_group, "cells_reference": atoms["pooled"] - of_group}
-    return {name: found[name].to_numpy() for name in ("row", "gene", "stratum")} | cells
+    found = rows[["row", "comparison", "mirrored"]].merge(bins, on="comparison")
+    sides = ["cells_group", "cells_reference"]
+    found.loc[found["mirrored"], sides] = found.loc[found["mirrored"], sides[::-1]].to_numpy()
+    return {name: found[name].to_numpy() for name in ("row", "gene", "stratum", "bin", *sides)}
 
 
 def _as_matrix(block: GeneBlock, n_cells: int) -> sp.csc_matrix:

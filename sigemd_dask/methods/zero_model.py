@@ -1,16 +1,14 @@
 """Each comparison's zero model: does the group predict detection, beyond what a cell's detection rate does?"""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 from scipy.special import erfc
 
 from sigemd_dask.design import Comparison, Design
-from sigemd_dask.io.dataset import GeneBlock
-from sigemd_dask.kernels.tally import SUMS, Tally
+from sigemd_dask.kernels.tally import Sums
 from sigemd_dask.kernels.zero_model import LogisticModels, fit_models, stack_models
 from sigemd_dask.methods.covariates import Covariates, Terms, confounding, independent
 from sigemd_dask.methods.zero_terms import Rows, ZeroTerms
@@ -34,29 +32,19 @@ class ZeroModel:
     term_means: np.ndarray  # comparisons by terms
     confounded: dict[int, str]  # comparisons in which the terms determine the group, and why they are skipped
 
-    def with_terms(self, block: GeneBlock, tallies: Iterable[tuple[Tally, Any]]) -> Iterator[tuple[Tally, Any]]:
-        """A block's tallies, with the sums of any further terms as the field "terms" of their sums."""
-        first = 0
-        for tally, rest in tallies:
-            if self.terms is not None:
-                sums = np.empty(tally.sums.shape, [*SUMS.descr, ("terms", np.float64, (len(self.terms.columns),))])
-                sums[list(SUMS.names or ())] = tally.sums
-                sums["terms"] = self.terms.sums(block.indptr[first : first + len(sums) + 1], block.cells)
-                tally, first = tally._replace(sums=sums), first + len(sums)
-            yield tally, rest
-
-    def pvalues(self, sums: np.ndarray, design: Design, survival: np.ndarray) -> np.ndarray:
+    def pvalues(self, sums: Sums, term_sums: np.ndarray | None, design: Design, survival: np.ndarray) -> np.ndarray:
         """The Wald test of the group's term, comparisons by genes.
 
-        `sums` are a tally's, and `survival` is the share of each side's detections that outlast thinning.
+        `sums` are a tally's, `term_sums` those of any further terms, and `survival` is the share of each side's
+        detections that outlast thinning.
         """
-        detected = np.stack(design.side_sums(sums["detected"].T))
-        centred = np.stack(design.side_sums(sums["covariate"].T)) - self.centres[..., None] * detected
+        detected = np.stack(design.side_sums(sums.detected))
+        centred = np.stack(design.side_sums(sums.covariate)) - self.centres[..., None] * detected
         standardised = (centred * survival).sum(0) / self.spreads[:, None]
         group, reference = detected * survival
-        products = np.stack([group + reference, group, standardised], -1)
-        if self.terms is not None:
-            terms = np.stack(design.side_sums(sums["terms"].swapaxes(0, 1)))
+        products = np.stack([group + reference, group, standardised], 1).swapaxes(1, 2)
+        if term_sums is not None:
+            terms = np.stack(design.side_sums(term_sums.swapaxes(0, 1)))
             terms -= self.term_means[:, None] * detected[..., None]
             products = np.concatenate([products, (terms * survival[..., None]).sum(0)], -1)
         fits = fit_models(self.models, products)

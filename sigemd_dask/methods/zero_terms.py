@@ -41,11 +41,14 @@ class ZeroTerms:
         for codes in labels.values():
             self._pattern[cells] = pd.factorize(self._pattern[cells] * (codes.max() + 1) + codes)[0]
 
-    def sums(self, indptr: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    def sums(self, spans: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Genes by populations by terms: each term summed over the cells that detect the gene."""
-        own = cells[indptr[0] : indptr[-1]]
-        detections = sp.csr_array((np.ones(len(own)), own, indptr - indptr[0]), (len(indptr) - 1, len(self._pattern)))
-        return (detections @ self._by_population).toarray().reshape(len(indptr) - 1, -1, len(self.columns))
+        own, indptr = (
+            np.concatenate([cells[start:stop] for start, stop in spans]),
+            np.append(0, np.diff(spans).cumsum()),
+        )
+        detections = sp.csr_array((np.ones(len(own)), own, indptr), (len(spans), len(self._pattern)))
+        return (detections @ self._by_population).toarray().reshape(len(spans), -1, len(self.columns))
 
     def side_rows(self, design: Design, covariate: np.ndarray) -> Callable[[Comparison], tuple[Rows, Rows]]:
         """A function from a comparison to its sides' rows: the covariate, then the terms."""

@@ -1,139 +1,122 @@
 """Drawn permutations. Each stratum's x is multivariate hypergeometric, so tables are drawn and not cells.
 
-A batch is LANES permutations side by side, so that each step is a vector operation.
+A batch is one vector of permutations, so that each step is taken for all of them at once.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from sigemd_dask.kernels.compiling import lean_kernel
 from sigemd_dask.kernels.elementary import log_choose, scramble, uniform
+from sigemd_dask.kernels.lanes import Lanes, aligned_empty, convert, count_true, viewer, where
+from sigemd_dask.kernels.null.margins import Margins
 
-LANES = 64
-# Costs in vector operations for each lane: a random number, and a hypergeometric variate, which does not vectorise.
-RANDOM_COST = 4
-VARIATE_COST = 2000
+BATCH = 64
+# Costs beside that of updating one kind of ball: a random number, and hypergeometric variates, which do not vectorise.
+RANDOM_COST = 1
+VARIATE_COST = 4000
+# T is summed in float32, and ties must still reach the threshold.
+TIES = 1e-5
+
+_batches = viewer(BATCH)
+# Lane l's random bits are A m_l + B for random A and B. The m differ in their last bits, so lanes are pairwise
+# independent. RandomState's stream never changes.
+_MULTIPLIERS = (np.random.RandomState(0).randint(2**26, size=BATCH) * BATCH + np.arange(BATCH)).astype(np.uint32)
+
+
+class DrawSpace(NamedTuple):
+    drawn: np.ndarray  # a batch for each column
+    urn: np.ndarray
+
+
+def draw_space(n_columns: int) -> DrawSpace:
+    return DrawSpace(*aligned_empty((2, BATCH * (n_columns + 1)), np.int32))
 
 
 @lean_kernel
-def table_digest(atoms: np.ndarray, strata: np.ndarray, seed: int) -> int:
-    """A random state that depends on the seed and the table's margins, and so not on a gene's position."""
+def margin_digest(margins: Margins, seed: int) -> int:
+    """A random state that depends on the seed and the margins, and so not on a gene's position."""
     state = scramble(seed)
-    for index in range(len(atoms)):
-        state = scramble(state + (atoms[index].bin << 32) + atoms[index].pooled)
-    for index in range(len(strata)):
-        state = scramble(state + strata[index].group)
-    return state
+    for index in range(len(margins.atoms)):
+        state = state * 1000003 + (margins.atoms[index].bin << 32) + margins.atoms[index].pooled
+    for index in range(len(margins.strata)):
+        state = state * 1000003 + margins.strata[index].group
+    return scramble(state)
 
 
 @lean_kernel
-def batch_exceedances(
-    atoms: np.ndarray,
-    strata: np.ndarray,
-    columns: np.ndarray,
-    threshold: float,
-    state: int,
-    lanes: int,
-    drawn: np.ndarray,
-    urn: np.ndarray,
-    totals: np.ndarray,
-) -> int:
-    """How many of a batch's first `lanes` permutations have T >= threshold. `drawn` and `urn` are columns by LANES."""
+def batch_exceedances(margins: Margins, threshold: float, state: int, wanted: int, space: DrawSpace) -> int:
+    """How many of a batch's first `wanted` permutations have T >= threshold."""
+    drawn, columns = _batches(space.drawn), margins.columns
     for column in range(len(columns)):
-        for lane in range(LANES):
-            drawn[column, lane] = 0
-    for index in range(len(strata)):
-        stratum = strata[index]
-        own = atoms[stratum.start : stratum.stop]
-        mode = stratum.mode - stratum.start
-        by_atom = 0
-        for number in range(len(own)):
-            by_atom += min(own[number].pooled * (RANDOM_COST + 1), VARIATE_COST) * (number != mode)
-        if min(stratum.group, stratum.pooled - stratum.group) * (RANDOM_COST + len(own) - 1) < by_atom:
-            state = _pick_cells(own, stratum.group, stratum.pooled, state, drawn, urn)
+        drawn[column] = 0
+    for index in range(len(margins.strata)):
+        stratum = margins.strata[index]
+        own, mode = margins.atoms[stratum.start : stratum.stop], stratum.mode - stratum.start
+        by_cell = min(stratum.group, stratum.pooled - stratum.group) * (RANDOM_COST + len(own) - 1)
+        by_label = min((stratum.pooled - own[mode].pooled) * (RANDOM_COST + 1), VARIATE_COST * (len(own) - 1))
+        if by_cell < by_label:
+            state = _pick_cells(own, stratum.group, stratum.pooled, state, drawn, _batches(space.urn))
         else:
-            state = _pick_labels(own, mode, stratum.group, stratum.pooled, state, drawn, urn)
+            state = _pick_labels(own, mode, stratum.group, stratum.pooled, state, drawn, space.urn)
 
-    for lane in range(LANES):
-        totals[lane] = 0
+    below, total = drawn[0], np.float32(0)
     for column in range(len(columns) - 1):
-        gap, expected = np.float64(columns[column].gap), columns[column].expected
-        for lane in range(LANES):
-            totals[lane] += gap * abs(drawn[column, lane] - expected)
-        for lane in range(LANES):
-            drawn[column + 1, lane] += drawn[column, lane]
-    exceedances = 0
-    for lane in range(lanes):
-        exceedances += totals[lane] >= threshold
-    return exceedances
+        whole = np.floor(columns[column].expected + 0.5)
+        total += abs(convert(below - whole, np.float32) - (columns[column].expected - whole)) * columns[column].gap
+        below += drawn[column + 1]
+    return count_true((total >= threshold * (1 - TIES)) & (_batches(_MULTIPLIERS)[0] & (BATCH - 1) < wanted))
+
+
+@lean_kernel
+def _random_below(size: int, state: int) -> Lanes:
+    key = scramble(state)
+    bits = _batches(_MULTIPLIERS)[0] * key + (key >> 32)
+    return convert(convert(bits, np.float32) * (size * (2.0**-32 - 2.0**-54)), np.int32)
 
 
 @lean_kernel
 def _pick_cells(atoms: np.ndarray, group: int, pooled: int, state: int, drawn: np.ndarray, urn: np.ndarray) -> int:
-    """Take the smaller side's cells from an urn of the stratum's cells."""
+    """Take the smaller side's cells from an urn of the stratum's cells. urn[k] counts those of the atoms up to k."""
     picks, kinds, below = min(group, pooled - group), len(atoms) - 1, 0
     for kind in range(kinds):
         below += atoms[kind].pooled
-        for lane in range(LANES):
-            urn[kind, lane] = below
-    state = _take(urn, kinds, pooled, picks, state)
-    for lane in range(LANES):
-        urn[kinds, lane] = pooled - picks
-    for kind in range(kinds, -1, -1):
-        if kind:
-            for lane in range(LANES):
-                urn[kind, lane] -= urn[kind - 1, lane]
-        column = atoms[kind].column
-        base, sign = (atoms[kind].pooled, -1) if picks == group else (0, 1)
-        for lane in range(LANES):
-            drawn[column, lane] += base + sign * urn[kind, lane]
-    return state
+        urn[kind] = below
+    for pick in range(picks):
+        ball = _random_below(pooled - pick, state + pick)
+        for kind in range(kinds):
+            urn[kind] = where(ball < urn[kind], urn[kind] - 1, urn[kind])
+    urn[kinds] = pooled - picks
+    for kind in range(kinds + 1):
+        left = urn[kind] - urn[kind - 1] if kind else urn[0]
+        drawn[np.uint64(atoms[kind].column)] += atoms[kind].pooled - left if picks == group else left
+    return state + picks
 
 
 @lean_kernel
 def _pick_labels(
-    atoms: np.ndarray, mode: int, group: int, pooled: int, state: int, drawn: np.ndarray, urn: np.ndarray
+    atoms: np.ndarray, mode: int, group: int, pooled: int, state: int, drawn: np.ndarray, scratch: np.ndarray
 ) -> int:
     """Give each atom its cells' labels from an urn of labels; the fullest atom takes what is left."""
-    for lane in range(LANES):
-        urn[0, lane] = group
+    left = drawn[0] * 0 + group
     for number in range(len(atoms)):
         if number == mode:
             continue
-        column, cells = atoms[number].column, atoms[number].pooled
-        for lane in range(LANES):
-            drawn[column, lane] += urn[0, lane]
+        cells, before = atoms[number].pooled, left
         if cells * (RANDOM_COST + 1) < VARIATE_COST:
-            state = _take(urn, 1, pooled, cells, state)
+            for pick in range(cells):
+                left = where(_random_below(pooled - pick, state + pick) < left, left - 1, left)
+            state += cells
         else:
-            for lane in range(LANES):
-                state = scramble(state)
-                urn[0, lane] -= _hypergeometric(urn[0, lane], pooled, cells, uniform(state))
-        for lane in range(LANES):
-            drawn[column, lane] -= urn[0, lane]
+            _batches(scratch)[0] = left
+            for lane in range(BATCH):
+                scratch[lane] -= _hypergeometric(scratch[lane], pooled, cells, uniform(scramble(state + lane)))
+            left, state = _batches(scratch)[0], state + BATCH
+        drawn[np.uint64(atoms[number].column)] += before - left
         pooled -= cells
-    column = atoms[mode].column
-    for lane in range(LANES):
-        drawn[column, lane] += urn[0, lane]
-    return state
-
-
-@lean_kernel
-def _take(urn: np.ndarray, kinds: int, size: int, picks: int, state: int) -> int:
-    """Remove `picks` of `size` balls at random. urn[k] counts those of the kinds up to k; row `kinds` is scratch."""
-    for pick in range(picks):
-        state = scramble(state)
-        key, left = np.uint32(state), np.uint64(np.uint32(size - pick))
-        for lane in range(LANES):
-            # A 32-bit finaliser of the key and the lane.
-            bits = np.uint32(key + np.uint32(lane) * np.uint32(0x9E3779B9))
-            bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x7FEB352D))
-            bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x846CA68B))
-            urn[kinds, lane] = np.int32((np.uint64(bits) * left) >> np.uint64(32))
-        for kind in range(kinds):
-            for lane in range(LANES):
-                urn[kind, lane] -= urn[kinds, lane] < urn[kind, lane]
+    drawn[np.uint64(atoms[mode].column)] += left
     return state
 
 

@@ -2,36 +2,15 @@
 
 import math
 
-import numpy as np
-
 from sigemd_dask.kernels.compiling import lean_kernel
 from sigemd_dask.kernels.elementary import log_add, log_choose
-from sigemd_dask.kernels.emd import statistics
+from sigemd_dask.kernels.null.margins import Margins, statistics
 
 
 @lean_kernel
-def tables_at_most(atoms: np.ndarray, strata: np.ndarray, enough: float) -> float:
-    """An upper bound on the number of tables, or any number past `enough`."""
-    tables = 1.0
-    for index in range(len(strata)):
-        stratum = strata[index]
-        smaller = min(stratum.group, stratum.pooled - stratum.group)
-        by_atom = by_cell = 1.0
-        free = 0
-        for number in range(stratum.start, stratum.stop):
-            if number != stratum.mode:
-                free += 1
-                by_atom *= min(atoms[number].pooled, smaller) + 1
-                by_cell *= (smaller + free) / free
-        tables *= min(by_atom, by_cell)
-        if tables > enough:
-            break
-    return tables
-
-
-@lean_kernel
-def enumerated_log_p(atoms: np.ndarray, strata: np.ndarray, columns: np.ndarray, threshold: float) -> float:
+def enumerated_log_p(margins: Margins, threshold: float) -> float:
     """log P(T >= threshold): a table has probability prod_atoms C(m, x) / prod_strata C(N, a)."""
+    atoms, strata, columns, _ = margins
     log_tables = 0.0
     for index in range(len(strata)):
         stratum = strata[index]

@@ -5,13 +5,17 @@ table from an even mixture of tilts is 1 / mean e^(theta L - K). The estimate is
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from sigemd_dask.kernels.compiling import lean_kernel
 from sigemd_dask.kernels.elementary import exp, log_choose, scramble, uniform
-from sigemd_dask.kernels.emd import statistics
-from sigemd_dask.kernels.null.tilt import extreme, log_partition, solve_tilt
+from sigemd_dask.kernels.emd import Table, sampling_weight
+from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_empty, bundles, lane_of, where
+from sigemd_dask.kernels.null.margins import Margins, statistics
+from sigemd_dask.kernels.null.moments import moments
+from sigemd_dask.kernels.null.tilt import log_partition, solve_tilt
 
 # For each sign of L, one tilt to the observed T, and one short of it for tables whose D changes sign.
 MOST_TILTS = 4
@@ -21,6 +25,23 @@ MOST_WORK = 400_000
 ROUND = 64
 MOST_DRAWS = 3072
 
+# The tilts are solved together, one in each lane.
+_LANES = np.arange(BUNDLE)
+_SIGNS, _SHARES = np.resize([1.0, -1.0], BUNDLE), np.resize([1.0, 1.0, SHORT_OF, SHORT_OF], BUNDLE)
+
+
+class WeightedSpace(NamedTuple):
+    table: Table
+    chances: np.ndarray  # tilts by TABLE_SIZE
+    completions: np.ndarray
+    used: np.ndarray  # tilts
+
+
+def weighted_space(room: Table) -> WeightedSpace:
+    table = Table(*(aligned_empty(len(part), part.dtype) for part in room))
+    chances, completions = np.empty((2, MOST_TILTS, TABLE_SIZE))
+    return WeightedSpace(table, chances, completions, np.empty(MOST_TILTS, np.int64))
+
 
 @lean_kernel
 def _most_placed(atoms: np.ndarray, strata: np.ndarray, index: int) -> int:
@@ -29,8 +50,8 @@ def _most_placed(atoms: np.ndarray, strata: np.ndarray, index: int) -> int:
 
 
 @lean_kernel
-def affordable(atoms: np.ndarray, strata: np.ndarray) -> bool:
-    size = work = 0
+def affordable(margins: Margins) -> bool:
+    atoms, strata, size, work = margins.atoms, margins.strata, 0, 0
     for index in range(len(strata)):
         most = _most_placed(atoms, strata, index)
         for number in range(strata[index].start, strata[index].stop):
@@ -40,83 +61,91 @@ def affordable(atoms: np.ndarray, strata: np.ndarray) -> bool:
 
 
 @lean_kernel
-def weighted_log_p(
-    atoms: np.ndarray,
-    strata: np.ndarray,
-    columns: np.ndarray,
-    threshold: float,
-    variance: float,
-    span: int,
-    state: int,
-    chances: np.ndarray,
-    completions: np.ndarray,
-    tilts: np.ndarray,
-) -> float:
-    """log P(T >= threshold), or -inf if no draw reached it. The tables are MOST_TILTS by TABLE_SIZE."""
-    thetas, log_norms = tilts[0], tilts[1]
-    n_tilts, log_scale = 0, -math.inf
-    for number in range(MOST_TILTS):
-        sign = 1 - 2 * (number % 2)
-        reach = extreme(atoms, strata, sign, False)[0]
-        target = min(threshold, reach) * (1.0 if number < 2 else SHORT_OF)
-        target = max(min(target, reach - span / 2), 0.25 * target)
-        if reach < SHORT_OF * threshold:
-            continue
-        theta = solve_tilt(atoms, strata, sign * target, reach, variance, 0.0)[0]
-        log_norm = log_partition(atoms, strata, theta) + _tabulate(
-            atoms, strata, theta, chances[n_tilts], completions[n_tilts]
-        )
-        # Chernoff's bound on what lies beyond this tilt. A negligible tail is not worth its draws.
-        log_bound = log_norm - abs(theta) * target
-        if number < 2 and threshold <= reach:
-            log_scale = max(log_scale, log_bound)
-        if math.isfinite(log_norm):
-            thetas[n_tilts], log_norms[n_tilts], tilts[2, n_tilts] = theta, log_norm, log_bound
-            n_tilts += 1
-    if n_tilts == 0:
-        return -math.inf
+def weighted_log_p(margins: Margins, threshold: float, span: float, state: int, space: WeightedSpace) -> float:
+    """log P(T >= threshold), or -inf if no draw reached it."""
+    table, signs = _in_every_lane(margins, space.table), bundles(_SIGNS)[0]
+    null = moments(table)
+    reach = where(signs > 0, null.reach_up, null.reach_down)
+    targets = min(reach, threshold) * bundles(_SHARES)[0]
+    targets = max(min(targets, reach - span / 2), 0.25 * targets)
+    wanted = reach >= SHORT_OF * threshold
+    thetas = solve_tilt(table, wanted, signs * targets, reach, null)[0]
+    log_norms = log_partition(table, thetas)
+    for tilt in range(MOST_TILTS):
+        log_norm = math.nan
+        if lane_of(wanted, tilt):
+            log_norm = _tabulate(margins, table, thetas, tilt, space.chances[tilt], space.completions[tilt])
+        log_norms += where(bundles(_LANES)[0] == tilt, log_norm, 0.0)
+    # Chernoff's bound on what lies beyond a tilt. A negligible tail is not worth its draws.
+    log_bounds = where(abs(log_norms) < math.inf, log_norms - abs(thetas) * targets, -math.inf)
+    in_reach = where(reach >= threshold, log_bounds, -math.inf)
+    log_scale = max(lane_of(in_reach, 0), lane_of(in_reach, 1))
     if log_scale == -math.inf:
-        log_scale = tilts[2, 0]
+        log_scale = max(lane_of(log_bounds, 0), lane_of(log_bounds, 1))
     n_used = 0
-    for tilt in range(n_tilts):
-        if tilts[2, tilt] > log_scale - 4:
-            tilts[3, n_used] = tilt
+    for tilt in range(MOST_TILTS):
+        if lane_of(log_bounds, tilt) > log_scale - 4:
+            space.used[n_used] = tilt
             n_used += 1
 
     # Far out, a p-value only ranks genes.
     tolerance = 0.1 if log_scale > -15 else 0.25
     total = squares = 0.0
     draws = 0
-    while draws < MOST_DRAWS and (draws < 2 * ROUND or squares - total * total / draws >= (tolerance * total) ** 2):
+    while (
+        n_used
+        and draws < MOST_DRAWS
+        and (draws < 2 * ROUND or squares - total * total / draws >= (tolerance * total) ** 2)
+    ):
         for used in range(n_used * (ROUND // n_used)):
-            tilt = int(tilts[3, used % n_used])
-            state = _draw(atoms, strata, columns, chances[tilt], completions[tilt], state)
-            distance, signed = statistics(columns)
+            tilt = space.used[used % n_used]
+            state = _draw(margins, space.chances[tilt], space.completions[tilt], state)
+            distance, signed = statistics(margins.columns)
             draws += 1
             if distance >= threshold:
-                density = 0.0
+                densities, density = exp(thetas * signed - log_norms + log_scale), 0.0
                 for other in range(n_used):
-                    tilt = int(tilts[3, other])
-                    density += exp(thetas[tilt] * signed - log_norms[tilt] + log_scale)
+                    density += lane_of(densities, space.used[other])
                 total += n_used / density
                 squares += (n_used / density) ** 2
     return math.log(total / draws) + log_scale if total > 0 else -math.inf
 
 
 @lean_kernel
+def _in_every_lane(margins: Margins, room: Table) -> Table:
+    table = Table(
+        bundles(room.atoms)[: len(margins.atoms)], bundles(room.strata)[: len(margins.strata)], bundles(room.columns)
+    )
+    for index in range(len(margins.strata)):
+        source, stratum, bin_sum = margins.strata[index], table.strata[index], 0
+        for number in range(source.start, source.stop):
+            atom = margins.atoms[number]
+            table.atoms[number].bin, table.atoms[number].pooled = atom.bin, atom.pooled
+            bin_sum += atom.bin * atom.pooled
+        stratum.start, stratum.stop, stratum.group, stratum.pooled = (
+            source.start,
+            source.stop,
+            source.group,
+            source.pooled,
+        )
+        stratum.mean, stratum.weight = bin_sum / source.pooled, sampling_weight(stratum.group, stratum.pooled)
+    return table
+
+
+@lean_kernel
 def _tabulate(
-    atoms: np.ndarray, strata: np.ndarray, theta: float, chances: np.ndarray, completions: np.ndarray
+    margins: Margins, table: Table, thetas: Lanes, tilt: int, chances: np.ndarray, completions: np.ndarray
 ) -> float:
     """Rows for each atom, the fullest last: its binomial chance of k cells, and Z(c), the chance that it and the
     later atoms complete the group when c cells are placed. Returns sum_s log(Z_first(0) / C(N, a))."""
-    start, log_total = 0, 0.0
+    atoms, strata, start, log_total = margins.atoms, margins.strata, 0, 0.0
     for index in range(len(strata)):
         stratum = strata[index]
         width = _most_placed(atoms, strata, index) + 1
         n_rows = stratum.stop - stratum.start
         for row in range(n_rows - 1, -1, -1):
             atom = atoms[_atom_of_row(stratum.start, stratum.mode, row, n_rows)]
-            eta = stratum.offset + theta * (atom.bin - stratum.mean)
+            eta = lane_of(table.strata[index].offset + thetas * (atom.bin - table.strata[index].mean), tilt)
             log_none = -atom.pooled * (max(eta, 0.0) + math.log1p(math.exp(-abs(eta))))
             at = start + row * width
             if row == n_rows - 1:
@@ -148,10 +177,9 @@ def _atom_of_row(first: int, mode: int, row: int, n_rows: int) -> int:
 
 
 @lean_kernel
-def _draw(
-    atoms: np.ndarray, strata: np.ndarray, columns: np.ndarray, chances: np.ndarray, completions: np.ndarray, state: int
-) -> int:
+def _draw(margins: Margins, chances: np.ndarray, completions: np.ndarray, state: int) -> int:
     """One table into the columns: atom by atom, k cells with probability chance(k) Z_next(c + k) / Z(c)."""
+    atoms, strata, columns, _ = margins
     for index in range(len(columns)):
         columns[index].drawn = 0
     at = 0

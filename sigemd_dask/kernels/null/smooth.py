@@ -11,237 +11,214 @@ from typing import NamedTuple
 import numpy as np
 
 from sigemd_dask.kernels.compiling import lean_kernel
-from sigemd_dask.kernels.elementary import exp, log_add, scaled_normal_tail
-from sigemd_dask.kernels.null.tilt import extreme, saddlepoint
+from sigemd_dask.kernels.elementary import exp, log, log1p, scaled_normal_tail
+from sigemd_dask.kernels.emd import Table
+from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_empty, bundles, count_true, in_every_lane, where
+from sigemd_dask.kernels.null.moments import Moments
+from sigemd_dask.kernels.null.tilt import saddlepoint, tilted_cells
 
 SEGMENTS = 16
 POINTS = 64
+NEWTON_STEPS = 4
 # This many deviations out, R hardly ever turns the sign of a D, and T is |L|.
 NO_EXCESS = 15
+# A tail that is this many factors of e lighter than the other is left out.
+ONE_TAIL = 8
+
+# These points and their opposites have exactly the identity as covariance. RandomState's stream never changes.
+_NORMAL_POINTS = np.ascontiguousarray(
+    np.linalg.qr(np.random.RandomState(0).standard_normal((POINTS // 2, SEGMENTS)))[0] * math.sqrt(POINTS / 2)
+)
 
 
-def _normal_points() -> np.ndarray:
-    """Points in opposite pairs whose covariance is exactly the identity. RandomState's stream never changes."""
-    half = np.linalg.qr(np.random.RandomState(0).standard_normal((POINTS // 2, SEGMENTS)))[0].T * math.sqrt(POINTS / 2)
-    return np.ascontiguousarray(np.hstack([half, -half]))
+class SmoothSpace(NamedTuple):
+    """Each array's last axis holds vectors."""
+
+    covariance: np.ndarray  # segments by segments
+    below: np.ndarray  # bins by segments: how many of a segment's bins lie below a bin
+    by_segment: np.ndarray  # 3 by segments
+    by_point: np.ndarray  # 2 by points
 
 
-_NORMAL_POINTS = _normal_points()
-
-
-class Moments(NamedTuple):
-    """Of L under the null."""
-
-    variance: float
-    skewness: float
-    effective_cells: float  # V^2 over the cells' fourth moments: about how many cells share the variance
-    stratum_cells: float  # the harmonic mean of the strata's sizes, weighted by their variance
-
-
-@lean_kernel
-def moments(atoms: np.ndarray, strata: np.ndarray) -> Moments:
-    variance = third = fourth = per_cell = 0.0
-    for index in range(len(strata)):
-        stratum = strata[index]
-        sum2 = sum3 = sum4 = 0.0
-        for number in range(stratum.start, stratum.stop):
-            distance = atoms[number].bin - stratum.mean
-            square = atoms[number].pooled * distance * distance
-            sum2 += square
-            sum3 += square * distance
-            sum4 += square * distance * distance
-        weight = _sampling_weight(stratum.group, stratum.pooled)
-        variance += weight * sum2
-        third += weight * sum3 * (stratum.pooled - 2 * stratum.group) / max(stratum.pooled - 2, 1)
-        fourth += weight * sum4
-        per_cell += weight * sum2 / stratum.pooled
-    return Moments(
-        variance, third / (variance * math.sqrt(variance)), variance * variance / fourth, variance / per_cell
-    )
-
-
-@lean_kernel
-def _sampling_weight(group: int, pooled: int) -> float:
-    """The variance of a sum over `group` of `pooled` cells, for each unit of their sum of squares."""
-    return group * (pooled - group) / (pooled * (pooled - 1.0))
-
-
-@lean_kernel
-def lattice_span(atoms: np.ndarray, strata: np.ndarray) -> int:
-    """The step between the values that L can take."""
-    span = 0
-    for index in range(len(strata)):
-        for number in range(strata[index].start + 1, strata[index].stop):
-            gap = atoms[number].bin - atoms[number - 1].bin
-            while gap:
-                span, gap = gap, span % gap
-            if span == 1:
-                return 1
-    return span
+def smooth_space(n_bins: int) -> SmoothSpace:
+    shapes = (SEGMENTS, SEGMENTS), (n_bins, SEGMENTS), (3, SEGMENTS), (2, POINTS)
+    return SmoothSpace(*(aligned_empty((rows, BUNDLE * columns)) for rows, columns in shapes))
 
 
 @lean_kernel
 def smooth_log_p(
-    atoms: np.ndarray,
-    strata: np.ndarray,
-    columns: np.ndarray,
-    observed: float,
-    null: Moments,
-    covariance: np.ndarray,
-    by_point: np.ndarray,
-) -> float:
-    """log P(T >= observed). `covariance` is SEGMENTS + 3 by SEGMENTS, and `by_point` SEGMENTS + 4 by POINTS."""
-    ends, z = by_point[SEGMENTS], by_point[SEGMENTS + 1]
-    span, deviation = lattice_span(atoms, strata), math.sqrt(null.variance)
+    table: Table, wanted: Lanes, doubted: Lanes, observed: Lanes, null: Moments, span: Lanes, space: SmoothSpace
+) -> tuple[Lanes, Lanes]:
+    """log P(T >= observed) and, in the doubted lanes, the effective cells that far out."""
+    covariance, by_segment = bundles(space.covariance), bundles(space.by_segment)
+    ends, z = bundles(space.by_point)[0], bundles(space.by_point)[1]
+    deviation = math.sqrt(null.variance)
     standard = observed / deviation
-    if standard > NO_EXCESS and null.effective_cells > standard:
-        for point in range(POINTS):
-            ends[point] = observed
-    else:
-        _upper_ends(covariance, _segment_covariance(atoms, strata, columns, covariance), observed, by_point)
-    near = standard < 2 or standard**4 < 2 * null.effective_cells
+    no_excess = (standard > NO_EXCESS) & (null.effective_cells > standard)
+    if count_true(wanted & ~no_excess):
+        _cut_segments(table.columns, bundles(space.below), by_segment)
+        _segment_covariance(table, bundles(space.below), covariance, by_segment)
+        _upper_ends(covariance, observed, by_segment, ends)
+    lowest_end = in_every_lane(math.inf)
+    for point in range(POINTS):
+        ends[point] = where(no_excess, observed, ends[point])
+        lowest_end = min(lowest_end, ends[point])
+    square = standard * standard
+    near = (standard < 2) | (square * square < 2 * null.effective_cells)
 
-    log_p, sign = -math.inf, 1 if null.skewness >= 0 else -1
-    for _ in range(2):
+    # The lighter tail is about e^(-skewness z^3 / 3) of the heavier. While the fifth cumulant's term is small,
+    # or this share is, it needs no saddlepoint of its own.
+    cubed, fifth = abs(null.skewness) * square * standard, square * square * standard
+    mirrored = (cubed > 3 * ONE_TAIL) | (fifth < 6 * null.effective_cells * math.sqrt(null.effective_cells))
+
+    log_p, sign = in_every_lane(-math.inf), where(null.skewness >= 0, 1.0, -1.0)
+    at_target = slope = cells = in_every_lane(0.0)
+    far = wanted & ~near
+    for side in range(2):
         # The points come in opposite pairs, so the lower ends mirror the upper ones.
-        if near:
-            bend = sign * null.skewness / 6
-            for point in range(POINTS):
-                y = (ends[point] - span / 2) / deviation
-                z[point] = y - bend * (y * y - 1)
-            log_p = log_add(log_p, _log_mean_tail(z, ends))
-        else:
-            reach, log_extreme = extreme(atoms, strata, sign, False)
-            target = min(observed, reach) - span / 2
-            at_target, slope = saddlepoint(atoms, strata, sign * target, reach, null.variance, null.skewness, span)
-            within_reach = reach * (1 + 1e-9)
-            for point in range(POINTS):
-                beyond = ends[point] > within_reach
-                z[point] = 1e100 if beyond else at_target + slope * (ends[point] - span / 2 - target)
-            log_side = _log_mean_tail(z, ends)
-            if observed > reach / 2:
-                log_extreme = extreme(atoms, strata, sign, True)[1]
-                log_side = max(log_side, log_extreme) if observed <= within_reach else log_side
-            log_p = log_add(log_p, log_side)
-            if observed <= reach / 2 and abs(null.skewness) * standard**3 > 60:
-                break  # the lighter tail is about e^(-skewness z^3 / 3) of this one
-        sign = -sign
-    return log_p
+        reach = where(sign > 0, null.reach_up, null.reach_down)
+        within_reach, target = reach * (1 + 1e-9), min(observed, reach) - span / 2
+        solved = far & (lowest_end <= within_reach)
+        if count_true(solved):
+            own_z, own_slope, tilt = saddlepoint(table, solved, sign * target, reach, null, span)
+            at_target, slope = where(solved, own_z, at_target), where(solved, own_slope, slope)
+            if side == 0 and count_true(solved & doubted):
+                cells = where(solved, tilted_cells(table, tilt), 0.0)
+        bend, scale = sign * null.skewness / 6, 1 / deviation
+        for point in range(POINTS):
+            y = (ends[point] - span / 2) * scale
+            tilted = where(ends[point] > within_reach, 1e100, at_target + slope * (ends[point] - span / 2 - target))
+            # A point with no end gives each side one half.
+            z[point] = where(ends[point] > -math.inf, where(near, y - bend * (y * y - 1), tilted), 0.0)
+        log_side = _log_mean_tail(z)
+        larger = max(log_p, log_side)
+        log_p = where(larger > -math.inf, larger + log1p(exp(-abs(log_p - log_side))), larger)
+        sign, other_reach = -sign, null.reach_up + null.reach_down - reach
+        far &= ~mirrored | (observed > reach / 2) | ((observed > other_reach) & (cubed <= 3 * ONE_TAIL))
+        at_target = where(cubed > 3 * ONE_TAIL, 1e100, at_target + 2 * bend * (square - 1))
+    return log_p, cells
 
 
 @lean_kernel
-def _segment_covariance(atoms: np.ndarray, strata: np.ndarray, columns: np.ndarray, covariance: np.ndarray) -> int:
-    """The covariance of D summed over each of a few runs of bins, in the lower triangle. Returns their number.
+def _cut_segments(columns: np.ndarray, below: np.ndarray, by_segment: np.ndarray) -> None:
+    """Cut the bins into runs that each hold about an equal part of T, for which sqrt(F (1 - F)) is a guide.
 
-    With f_k(v) the bins of run k at or above v, w_k their number and A_k = sum m f_k, a stratum adds
-    a (N - a) / (N (N - 1)) times A_j (w_k - A_k / N) for j < k, and times sum m f_k^2 - A_k^2 / N for j = k.
+    A run starts at an occupied bin. Where there are few of these, each starts its own.
     """
-    widths, sums, squares = covariance[SEGMENTS], covariance[SEGMENTS + 1], covariance[SEGMENTS + 2]
-    n_segments = _cut_segments(columns)
+    widths = by_segment[0]
+    cells = occupied = top = in_every_lane(0.0)
+    for index in range(len(columns)):
+        cells += columns[index].weight
+        occupied += where(columns[index].weight > 0, 1.0, 0.0)
+        top = where(columns[index].weight > 0, np.float64(index), top)
+    lower = total = in_every_lane(0.0)
+    for index in range(len(columns)):
+        lower += columns[index].weight
+        below[index, 0] = total
+        total += math.sqrt(max(lower * (cells - lower), 0.0))
     for k in range(SEGMENTS):
         widths[k] = 0
-        for j in range(SEGMENTS):
-            covariance[k, j] = 0
-    for index in range(len(columns) - 1, -1, -1):
-        widths[columns[index].segment] += columns[index].gap
-        columns[index].drawn = widths[columns[index].segment]
-
-    for index in range(len(strata)):
-        stratum = strata[index]
-        weight = _sampling_weight(stratum.group, stratum.pooled)
-        first, last = columns[atoms[stratum.start].column].segment, columns[atoms[stratum.stop - 1].column].segment
-        number, below = stratum.start, 0
-        for k in range(first, last + 1):
-            sums[k] = below * widths[k]
-            squares[k] = sums[k] * widths[k]
-            while number < stratum.stop and columns[atoms[number].column].segment == k:
-                bins, cells = columns[atoms[number].column].drawn, atoms[number].pooled
-                sums[k] += cells * bins
-                squares[k] += cells * bins * bins
-                below += cells
-                number += 1
-            mean = sums[k] / stratum.pooled
-            covariance[k, k] += weight * (squares[k] - sums[k] * mean)
-            above = weight * (widths[k] - mean)
-            for j in range(first, k):
-                covariance[k, j] += above * sums[j]
-    return n_segments
+    segment = part = in_every_lane(-1.0)
+    scale = SEGMENTS / total
+    for index in range(len(columns)):
+        own_part = where(occupied <= SEGMENTS, part + 1, min(np.floor(below[index, 0] * scale), SEGMENTS - 1))
+        starts = (columns[index].weight > 0) & (own_part > part)
+        segment, part = where(starts, segment + 1, segment), where(starts, own_part, part)
+        current = where(top > index, segment, -1.0)
+        for k in range(SEGMENTS):
+            below[index, k] = widths[k]
+            widths[k] += where(current == k, 1.0, 0.0)
 
 
 @lean_kernel
-def _cut_segments(columns: np.ndarray) -> int:
-    """Give each run of columns about an equal part of T, for which sqrt(F (1 - F)) of the pooled F is a guide."""
-    cells = columns[len(columns) - 1].expected
-    total = 0.0
-    for index in range(len(columns)):
-        total += columns[index].gap * math.sqrt(max(columns[index].expected * (cells - columns[index].expected), 0.0))
-    segment, passed, previous = -1, 0.0, -1
-    for index in range(len(columns)):
-        part = index if len(columns) <= SEGMENTS else min(int(SEGMENTS * passed / total), SEGMENTS - 1)
-        segment += part != previous
-        columns[index].segment, previous = segment, part
-        passed += columns[index].gap * math.sqrt(max(columns[index].expected * (cells - columns[index].expected), 0.0))
-    return segment + 1
+def _segment_covariance(table: Table, below: np.ndarray, covariance: np.ndarray, by_segment: np.ndarray) -> None:
+    """The covariance of D summed over each run, in the lower triangle.
+
+    With f_k(v) the bins of run k below v and A_k = sum m f_k, a stratum adds weight (sum m f_j f_k - A_j A_k / N).
+    For j < k, f_j f_k is f_k times the width of run j.
+    """
+    widths, sums = by_segment[0], by_segment[1]
+    for k in range(SEGMENTS):
+        first = second = in_every_lane(0.0)
+        for index in range(len(table.columns)):
+            weighted = table.columns[index].weight * below[index, k]
+            first += weighted
+            second += weighted * below[index, k]
+        for j in range(k):
+            covariance[k, j] = first * widths[j]
+        covariance[k, k] = second
+    for index in range(len(table.strata)):
+        stratum = table.strata[index]
+        for k in range(SEGMENTS):
+            sums[k] = 0
+        for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
+            cells, row = table.atoms[number].pooled, np.uint64(table.atoms[number].bin)
+            for k in range(SEGMENTS):
+                sums[k] += cells * below[row, k]
+        scale = stratum.weight / max(stratum.pooled, 1.0)
+        for k in range(SEGMENTS):
+            scaled = scale * sums[k]
+            for j in range(k + 1):
+                covariance[k, j] -= scaled * sums[j]
 
 
 @lean_kernel
-def _upper_ends(covariance: np.ndarray, size: int, observed: float, by_point: np.ndarray) -> None:
+def _upper_ends(covariance: np.ndarray, observed: Lanes, by_segment: np.ndarray, ends: np.ndarray) -> None:
     """For each point R, the largest l with sum |g l + R| = observed, or -inf if the sum always exceeds it."""
-    g = covariance[SEGMENTS]
-    variance = 0.0
-    for k in range(size):
+    g, residual, inverse = by_segment[0], by_segment[1], by_segment[2]
+    variance = in_every_lane(0.0)
+    for k in range(SEGMENTS):
         g[k] = 0
-        for j in range(size):
+        for j in range(SEGMENTS):
             g[k] += covariance[max(j, k), min(j, k)]
         variance += g[k]
-    for k in range(size):
+    for k in range(SEGMENTS):
         g[k] /= variance
 
     # R = C z for the Cholesky factor C of the covariance given L, which is singular.
-    for k in range(size):
-        for point in range(POINTS):
-            by_point[k, point] = 0
+    for k in range(SEGMENTS):
         for j in range(k + 1):
             value = covariance[k, j] - g[k] * g[j] * variance
             for i in range(j):
                 value -= covariance[k, i] * covariance[j, i]
-            if j < k:
-                value = value / covariance[j, j] if covariance[j, j] else 0.0
-            else:
-                value = math.sqrt(value) if value > 1e-10 * variance else 0.0
-            covariance[k, j] = value
-            for point in range(POINTS):
-                by_point[k, point] += value * _NORMAL_POINTS[j, point]
+            if j == k:
+                inverse[k] = where(value > 1e-9 * variance, 1 / math.sqrt(value), 0.0)
+            covariance[k, j] = value * inverse[j]
 
-    # Newton's steps from l = observed descend to the root, since the sum is convex and at least |l|.
-    ends, value_at, slope_at = by_point[SEGMENTS], by_point[SEGMENTS + 1], by_point[SEGMENTS + 2]
-    for point in range(POINTS):
-        ends[point] = observed
-    for _ in range(4):
-        for point in range(POINTS):
-            value_at[point] = slope_at[point] = 0
-        for k in range(size):
-            share = g[k]
-            for point in range(POINTS):
-                difference = share * ends[point] + by_point[k, point]
-                value_at[point] += abs(difference)
-                slope_at[point] += share if difference >= 0 else -share
-        for point in range(POINTS):
-            end = ends[point] - (value_at[point] - observed) / slope_at[point]
-            ends[point] = end if slope_at[point] > 1e-9 and end > -observed else -math.inf
+    for pair in range(POINTS // 2):
+        for k in range(SEGMENTS):
+            total = in_every_lane(0.0)
+            for j in range(k + 1):
+                total += covariance[k, j] * _NORMAL_POINTS[pair, j]
+            residual[k] = total
+        # Newton's steps from l = observed descend to the root, since the sum is convex and at least |l|.
+        end = opposite = observed
+        for _ in range(NEWTON_STEPS):
+            value = slope = opposite_value = opposite_slope = in_every_lane(0.0)
+            for k in range(SEGMENTS):
+                difference, opposite_difference = g[k] * end + residual[k], g[k] * opposite - residual[k]
+                value, opposite_value = value + abs(difference), opposite_value + abs(opposite_difference)
+                slope = where(difference >= 0, slope + g[k], slope)
+                opposite_slope = where(opposite_difference >= 0, opposite_slope + g[k], opposite_slope)
+            end = _descend(end, value, 2 * slope - 1, observed)
+            opposite = _descend(opposite, opposite_value, 2 * opposite_slope - 1, observed)
+        ends[2 * pair], ends[2 * pair + 1] = end, opposite
 
 
 @lean_kernel
-def _log_mean_tail(z: np.ndarray, ends: np.ndarray) -> float:
-    """log of the mean normal tail at z. A point with no end gives this side one half."""
-    least = math.inf
+def _descend(end: Lanes, value: Lanes, slope: Lanes, observed: Lanes) -> Lanes:
+    lower = end - (value - observed) / slope
+    return where((slope > 1e-9) & (lower > -observed), lower, -math.inf)
+
+
+@lean_kernel
+def _log_mean_tail(z: np.ndarray) -> Lanes:
+    """log of the mean normal tail at z."""
+    least = in_every_lane(math.inf)
     for point in range(POINTS):
-        z[point] = 0.0 if ends[point] == -math.inf else z[point]
         least = min(least, max(z[point], 0.0))
+    total = in_every_lane(0.0)
     for point in range(POINTS):
         tail = scaled_normal_tail(abs(z[point])) * exp((least * least - z[point] * z[point]) / 2)
-        z[point] = tail if z[point] >= 0 else 1 - tail
-    total = 0.0
-    for point in range(POINTS):
-        total += z[point]
-    return math.log(total / POINTS) - least * least / 2 if least < 1e99 else -math.inf
+        total += where(z[point] >= 0, tail, 1 - tail)
+    return where(least < 1e99, log(total / POINTS) - least * least / 2, -math.inf)

@@ -9,134 +9,153 @@ import math
 import numpy as np
 
 from sigemd_dask.kernels.compiling import lean_kernel
-from sigemd_dask.kernels.elementary import exp, log1p, log_choose
+from sigemd_dask.kernels.elementary import exp, log, log1p
+from sigemd_dask.kernels.emd import Table
+from sigemd_dask.kernels.lanes import Lanes, count_true, in_every_lane, where
+from sigemd_dask.kernels.null.moments import Moments
 
 MOST_STEPS = 60
+# What is left of an offset's error, and of L's as a share of its room, is corrected to second order.
+OFFSET_TOLERANCE, ROOM_TOLERANCE = 0.1, 0.04
 
 
 @lean_kernel
-def extreme(atoms: np.ndarray, strata: np.ndarray, sign: int, with_probability: bool) -> tuple[float, float]:
-    """The largest possible sign * L, and the log probability of the one table that reaches it."""
-    reach = log_p = 0.0
-    for index in range(len(strata)):
-        stratum = strata[index]
-        number, left = stratum.stop - 1 if sign > 0 else stratum.start, stratum.group
-        while left > atoms[number].pooled:
-            reach += atoms[number].pooled * (atoms[number].bin - stratum.mean)
-            left -= atoms[number].pooled
-            number -= sign
-        reach += left * (atoms[number].bin - stratum.mean)
-        if with_probability:
-            log_p += log_choose(atoms[number].pooled, left) - log_choose(stratum.pooled, stratum.group)
-    return sign * reach, log_p
-
-
-@lean_kernel
-def solve_tilt(
-    atoms: np.ndarray, strata: np.ndarray, target: float, reach: float, variance: float, skewness: float
-) -> tuple[float, float, float]:
+def solve_tilt(table: Table, wanted: Lanes, target: Lanes, reach: Lanes, null: Moments) -> tuple[Lanes, Lanes, Lanes]:
     """Find the theta at which L expects about `target`, leaving each stratum's offset and spread for it.
 
     Returns theta, the L that it expects, and that expectation's slope, which is L's tilted variance.
     """
+    strata = table.strata
     for index in range(len(strata)):
         stratum = strata[index]
-        stratum.offset = math.log(stratum.group / (stratum.pooled - stratum.group))
+        stratum.offset = log(max(stratum.group, 1.0) / max(stratum.pooled - stratum.group, 1.0))
         stratum.offset_step = stratum.tilted_mean = 0
-    sign, size = math.copysign(1, target), abs(target)
+    sign, size = where(target < 0, -1.0, 1.0), abs(target)
     room = min(size, reach - size)
     # The first guess is exact for a Poisson count of equal jumps, whose mean rises as e^(jump theta).
-    jump = sign * skewness * math.sqrt(variance)
-    growth = max(jump * size / variance, -0.9)
-    theta = min(size / variance * (math.log1p(growth) / growth if growth else 1.0), 0.5)
-    low, high, previous = 0.0, math.inf, 0.0
-    expected = slope = 0.0
+    growth = max(sign * null.skewness * size / math.sqrt(null.variance), -0.9)
+    theta = min(size / null.variance * where(abs(growth) > 1e-6, log(1 + growth) / growth, 1.0), 0.5)
+    low = previous = expected = slope = in_every_lane(0.0)
+    high, unsolved = in_every_lane(math.inf), wanted
     for _ in range(MOST_STEPS):
-        expected = slope = 0.0
+        expected = slope = in_every_lane(0.0)
         for index in range(len(strata)):
             stratum = strata[index]
-            stratum.offset += stratum.offset_step - stratum.tilted_mean * sign * (theta - previous)
-            own_expected, own_slope = _balance(atoms, strata, index, sign * theta)
+            stratum.offset += where(
+                unsolved, stratum.offset_step - stratum.tilted_mean * sign * (theta - previous), 0.0
+            )
+            own_expected, own_slope = _balance(table.atoms, stratum, sign * theta, unsolved)
             expected += own_expected
             slope += own_slope
         previous, reached = theta, sign * expected
-        if abs(reached - size) < max(0.05 * math.sqrt(slope), 0.01 * room):
+        unsolved &= abs(reached - size) >= max(0.05 * math.sqrt(slope), ROOM_TOLERANCE * room)
+        if not count_true(unsolved):
             break
-        low, high = (theta, high) if reached < size else (low, theta)
+        low, high = where(reached < size, theta, low), where(reached < size, high, theta)
         # Newton's step on log-log axes suits both an exponential rise and a straight one.
-        step = math.log(size / max(reached, 1e-300)) * reached / (theta * slope + 1e-300)
-        theta *= math.exp(min(max(step, -1.5), 1.0))
-        if not low < theta < high:
-            theta = (low + high) / 2 if high < math.inf else 2 * low
+        step = log(size / max(reached, 1e-300)) * reached / (theta * slope + 1e-300)
+        stepped = theta * exp(min(max(step, -1.5), 1.0))
+        stepped = where((low < stepped) & (stepped < high), stepped, where(high < math.inf, (low + high) / 2, 2 * low))
+        theta = where(unsolved, stepped, theta)
     return sign * previous, expected, slope
 
 
 @lean_kernel
-def _balance(atoms: np.ndarray, strata: np.ndarray, index: int, theta: float) -> tuple[float, float]:
+def _balance(atoms: np.ndarray, stratum: np.record, theta: Lanes, unsolved: Lanes) -> tuple[Lanes, Lanes]:
     """Solve one stratum's offset. With u = m p (1 - p), return sum m p d and sum u (d - mean_u d)^2, d = v - mean."""
-    stratum = strata[index]
-    low, high, stride = -math.inf, math.inf, 2.0
-    first = missing = second = centre = 0.0
+    low, high, stride = in_every_lane(-math.inf), in_every_lane(math.inf), 2.0
+    first = missing = second = centre = in_every_lane(0.0)
     for _ in range(MOST_STEPS):
-        missing, first, spread, centre, second = np.float64(stratum.group), 0.0, 1e-300, 0.0, 0.0
-        for number in range(stratum.start, stratum.stop):
+        missing, spread, offset = stratum.group, in_every_lane(1e-300), stratum.offset
+        first = centre = second = bend = in_every_lane(0.0)
+        for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
             distance = atoms[number].bin - stratum.mean
-            odds = exp(-stratum.offset - theta * distance)
+            odds = exp(-offset - theta * distance)
             p = 1 / (1 + odds)
             cells = atoms[number].pooled * p
             u = cells * (odds * p)
             missing -= cells
             first += cells * distance
             spread += u
+            bend += u * p
             centre += u * distance
             second += u * distance * distance
         step = missing / spread
-        stratum.spread, stratum.tilted_mean = spread, centre / spread
-        if abs(step) < 0.03 or abs(missing) < 1e-4:
-            stratum.offset_step = min(max(step, -0.03), 0.03)
+        stratum.tilted_mean = centre / spread
+        stratum.offset_step = min(max(step, -OFFSET_TOLERANCE), OFFSET_TOLERANCE)
+        stratum.spread = spread + stratum.offset_step * (spread - 2 * bend)
+        unsolved &= (abs(step) >= OFFSET_TOLERANCE) & (abs(missing) >= 1e-4)
+        if not count_true(unsolved):
             break
-        low, high = (stratum.offset, high) if step > 0 else (low, stratum.offset)
-        stratum.offset += min(max(step, -stride), stride)
+        low, high = where(step > 0, offset, low), where(step > 0, high, offset)
+        stepped = offset + min(max(step, -stride), stride)
+        stratum.offset = where(unsolved, where((low < stepped) & (stepped < high), stepped, (low + high) / 2), offset)
         stride *= 2
-        if not low < stratum.offset < high:
-            stratum.offset = (low + high) / 2
     return first + missing * stratum.tilted_mean, max(second - centre * stratum.tilted_mean, 0.0)
 
 
 @lean_kernel
-def log_partition(atoms: np.ndarray, strata: np.ndarray, theta: float) -> float:
+def log_partition(table: Table, theta: Lanes) -> Lanes:
     """sum_s [sum m log(1 + e^(offset + theta (v - mean))) - offset a]"""
-    total = 0.0
-    for index in range(len(strata)):
-        stratum = strata[index]
+    total = in_every_lane(0.0)
+    for index in range(len(table.strata)):
+        stratum = table.strata[index]
         total -= stratum.offset * stratum.group
-        for number in range(stratum.start, stratum.stop):
-            eta = stratum.offset + theta * (atoms[number].bin - stratum.mean)
-            total += atoms[number].pooled * (max(eta, 0.0) + log1p(exp(-abs(eta))))
+        for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
+            eta = stratum.offset + theta * (table.atoms[number].bin - stratum.mean)
+            total += table.atoms[number].pooled * (max(eta, 0.0) + log1p(exp(-abs(eta))))
     return total
 
 
 @lean_kernel
 def saddlepoint(
-    atoms: np.ndarray, strata: np.ndarray, target: float, reach: float, variance: float, skewness: float, span: int
-) -> tuple[float, float]:
-    """Skovgaard's z, for which P(L beyond target) is the normal tail at z, and its slope in |target|.
+    table: Table, wanted: Lanes, target: Lanes, reach: Lanes, null: Moments, span: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Skovgaard's z, for which P(L beyond target) is the normal tail at z, its slope in |target|, and the tilt.
 
     z = w + log(u / w) / w, with w^2 / 2 the tilt's divergence from the null and, for L on a lattice of `span`,
     u = (2 / span) sinh(span theta / 2) sqrt(V prod_s U_s / U_s at theta 0). Each U has 1 / (2 pi) added,
     which keeps 1 / sqrt(2 pi U) a probability in a stratum that the tilt has all but decided.
     """
-    theta, expected, slope = solve_tilt(atoms, strata, target, reach, variance, skewness)
-    slope = max(slope, 1e-9)
-    divergence = theta * target - log_partition(atoms, strata, theta) + (target - expected) ** 2 / (2 * slope)
-    log_spreads = 0.0
-    for index in range(len(strata)):
-        stratum = strata[index]
-        share = stratum.group / stratum.pooled
-        divergence -= stratum.group * math.log(share) + (stratum.pooled - stratum.group) * math.log1p(-share)
-        divergence += stratum.spread * stratum.offset_step**2 / 2
-        log_spreads += math.log((1 + 2 * math.pi * stratum.spread) / (1 + 2 * math.pi * stratum.group * (1 - share)))
-    theta = max(abs(theta + (target - expected) / slope), 1e-9)
+    tilt, expected, slope = solve_tilt(table, wanted, target, reach, null)
+    slope, miss = max(slope, 1e-9), target - expected
+    divergence = tilt * target - log_partition(table, tilt) + miss * miss / (2 * slope)
+    log_spreads = in_every_lane(0.0)
+    for index in range(len(table.strata)):
+        stratum = table.strata[index]
+        others = stratum.pooled - stratum.group
+        share, other_share = (
+            max(stratum.group, 1.0) / max(stratum.pooled, 1.0),
+            max(others, 1.0) / max(stratum.pooled, 1.0),
+        )
+        divergence -= stratum.group * log(share) + others * log(other_share)
+        divergence += where(others > 0, stratum.spread * stratum.offset_step * stratum.offset_step / 2, 0.0)
+        log_spreads += log((1 + 2 * math.pi * stratum.spread) / (1 + 2 * math.pi * stratum.group * other_share))
+    theta = max(abs(tilt + miss / slope), 1e-9)
     w = math.sqrt(2 * max(divergence, 1e-6))
-    log_u = math.log(2 / span * math.sinh(min(span * theta / 2, 700)) * math.sqrt(slope)) + log_spreads / 2
-    return w + (log_u - math.log(w)) / w, theta / w
+    log_u = (
+        min(span * theta / 2, 700.0)
+        + log(max(1 - exp(-span * theta), 1e-300) / span * math.sqrt(slope))
+        + log_spreads / 2
+    )
+    return w + (log_u - log(w)) / w, theta / w, tilt
+
+
+@lean_kernel
+def tilted_cells(table: Table, theta: Lanes) -> Lanes:
+    """About how many cells share L's variance under the solved tilt, or 0 if most of them move L by one amount."""
+    variance = fourth = movers = commonest = in_every_lane(0.0)
+    for index in range(len(table.columns)):
+        table.columns[index].excess = 0
+    for index in range(len(table.strata)):
+        stratum = table.strata[index]
+        for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
+            atom = table.atoms[number]
+            odds = exp(-abs(stratum.offset + theta * (atom.bin - stratum.mean)))
+            u, distance = atom.pooled * odds / ((1 + odds) * (1 + odds)), atom.bin - stratum.mean - stratum.tilted_mean
+            variance += u * distance * distance
+            fourth += u * distance * distance * distance * distance
+            table.columns[atom.bin].excess += where(atom.pooled < stratum.fullest, u, 0.0)
+    for index in range(len(table.columns)):
+        movers, commonest = movers + table.columns[index].excess, max(commonest, table.columns[index].excess)
+    return where(2 * commonest < movers, variance * variance / fourth, 0.0)

@@ -11,9 +11,10 @@ from dask.delayed import Delayed
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.emd import KEEP, SKIP
 from sigemd_dask.kernels.histogram import ATOM, Histograms, Recipe, gather_histograms
+from sigemd_dask.kernels.lanes import BUNDLE
 from sigemd_dask.kernels.tally import tally_genes
 from sigemd_dask.methods.base import Job
-from sigemd_dask.methods.distribution_test import IMPUTED, Batch, Setup
+from sigemd_dask.methods.batch import IMPUTED, Batch, Setup
 from sigemd_dask.methods.histograms import Histogrammer
 from sigemd_dask.methods.imputation.atlas import MOST_PREDICTORS, AtlasFits, atlas_fits
 from sigemd_dask.methods.imputation.exact import ExactFits, exact_fits
@@ -51,32 +52,39 @@ class Imputer:
         imputed[cells] = values
         return np.maximum(imputed, 0, out=imputed)
 
-    def batches(self, block: GeneBlock, observed: Iterable[Batch]) -> Iterator[Batch]:
-        first = 0
-        for batch in observed:
-            yield ImputedBatch(batch, self, block, first)
-            first += len(batch.constant)
+    def batches(self, observed: Iterable[Batch]) -> Iterator[Batch]:
+        return (ImputedBatch(batch, self) for batch in observed)
 
-    def histograms(self, imputed: np.ndarray, setup: Setup) -> Histograms:
-        """One gene's, for every comparison."""
+    def histograms(self, block: GeneBlock, positions: np.ndarray, setup: Setup) -> Histograms:
+        """One bundle's, for every comparison. A gene at position -1 is left empty."""
+        cells, levels = zip(*(self._occupied(block, position, setup.bin_size) for position in positions), strict=True)
+        ends = np.cumsum([0, *map(len, cells)])
+        all_levels, slots, design = np.concatenate(levels), self.histogrammer.slots, self.histogrammer.design
+        spans = np.column_stack([ends[:-1], ends[1:]])
+        # No sum of expression is wanted, so the levels stand in for the values.
+        tally = tally_genes(
+            spans, np.concatenate(cells), all_levels, all_levels, self.cells, slots, design.n_populations
+        )
+        # A fit can exceed every observed value, so the bins are laid out for these genes.
+        bins = np.tile(np.arange(int(all_levels.max(initial=0)) + 1, dtype=np.int32), (len(self.recipe.bins), 1))
+        return gather_histograms(tally, self.recipe._replace(bins=bins), setup.seed)
+
+    def _occupied(self, block: GeneBlock, position: int, bin_size: float) -> tuple[np.ndarray, np.ndarray]:
+        """Tests of imputed values keep their zeros, which share the first bin. These are the other cells and bins."""
+        imputed = self.impute(block, position) if position >= 0 else np.zeros(1)
         if self.published:  # its bins start at the floor of the smallest value
             imputed = imputed - np.floor(imputed.min())
-        levels = bin_of(imputed, setup.bin_size).clip(max=np.iinfo(np.uint16).max - 1).astype(np.uint16)
-        # Tests of imputed values keep their zeros, which share the first bin, so only higher bins need counting.
+        levels = bin_of(imputed, bin_size).clip(max=np.iinfo(np.uint16).max - 1).astype(np.uint16)
         cells = np.flatnonzero(levels > 0).astype(np.uint32)
-        indptr, slots, design = np.array([0, len(cells)]), self.histogrammer.slots, self.histogrammer.design
-        tally = tally_genes(indptr, cells, levels[cells], imputed[cells], self.cells, slots, design.n_populations)
-        # A fit can exceed every observed value, so the bins are laid out for this gene.
-        bins = np.tile(np.arange(int(levels.max()) + 1, dtype=np.int32), (len(self.recipe.bins), 1))
-        return gather_histograms(tally, self.recipe._replace(bins=bins), setup.seed)
+        return cells, levels[cells]
 
 
 class ImputedBatch(Batch):
     """A batch whose tests use imputed values where the zeros matter. All that is observed stays as it is."""
 
-    def __init__(self, observed: Batch, imputer: Imputer, block: GeneBlock, first: int) -> None:
-        super().__init__(observed.setup, observed.tally, observed.constant)
-        self.observed, self.imputer, self.block, self.first = observed, imputer, block, first
+    def __init__(self, observed: Batch, imputer: Imputer) -> None:
+        super().__init__(observed.setup, observed.block, observed.tallied)
+        self.observed, self.imputer = observed, imputer
 
     @cached_property
     def zero_pvalue(self) -> np.ndarray:
@@ -95,15 +103,14 @@ class ImputedBatch(Batch):
     @cached_property
     def tests(self) -> list[tuple[Histograms, np.ndarray]]:
         chosen = self.zeros == IMPUTED
-        sizes, atoms = np.zeros(chosen.T.shape, np.int64), [np.empty(0, ATOM)]
-        for gene in np.flatnonzero(chosen.any(0)).tolist():
-            found = self.imputer.histograms(self.imputer.impute(self.block, self.first + gene), self.setup)
-            sizes[gene] = np.diff(found.starts) * chosen[:, gene]
-            atoms.append(found.atoms[np.repeat(chosen[:, gene], np.diff(found.starts))])
+        positions = np.where(chosen.any(0), self.tallied.positions, -1).reshape(-1, BUNDLE)
+        parts = [self.imputer.histograms(self.block, own, self.setup) for own in positions]
         imputed = self.histograms._replace(
-            starts=np.append(0, np.cumsum(sizes)), atoms=np.concatenate(atoms, dtype=ATOM)
+            starts=np.append(0, np.cumsum([np.diff(part.starts) for part in parts])),
+            bins=np.concatenate([part.bins for part in parts]),
+            atoms=np.concatenate([part.atoms for part in parts], dtype=ATOM),
         )
-        zeros = self.by_test(np.where(chosen, KEEP, SKIP))
+        zeros = self.unless_untestable(np.where(chosen, KEEP, SKIP))
         others = [(found, np.where(zeros == SKIP, own, np.int8(SKIP))) for found, own in self.observed.tests]
         return [*others, (imputed, zeros)]
 
@@ -111,7 +118,7 @@ class ImputedBatch(Batch):
     def checks(self) -> list[tuple[Histograms, np.ndarray]]:
         """Depth alone can set imputed sides apart, so between uneven ones the thinned counts must differ as well."""
         doubted = (self.zeros == IMPUTED) & self.imputer.uneven[:, None]
-        return [(self.histograms, self.by_test(np.where(doubted, KEEP, SKIP)))] if doubted.any() else []
+        return [(self.histograms, self.unless_untestable(np.where(doubted, KEEP, SKIP)))] if doubted.any() else []
 
 
 def with_imputation(job: Job, setup: Delayed, settings: Imputation, published: bool) -> Delayed:

@@ -9,10 +9,10 @@ from dask.delayed import Delayed
 
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.samples import DETECTION, score_samples
-from sigemd_dask.kernels.tally import Tally
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method
+from sigemd_dask.methods.batch import KEPT
 from sigemd_dask.methods.composition import yardstick_genes
-from sigemd_dask.methods.distribution_test import KEPT, join_columns
+from sigemd_dask.methods.histograms import Tallied, join_batches, places_in_batches
 from sigemd_dask.methods.samples.inference import Fit
 from sigemd_dask.methods.samples.layout import Layout, lay_out
 from sigemd_dask.methods.samples.prior import Evidence, Prior, fit_prior
@@ -54,30 +54,34 @@ def sample_graph(method: Method, job: Job, depth: Delayed, covariates: Delayed, 
     )
 
 
-def _tallies(block: GeneBlock, layout: Layout) -> Iterator[tuple[Tally, np.ndarray]]:
+def _tallies(block: GeneBlock, layout: Layout) -> Iterator[Tallied]:
     return layout.tallier.tallies(block, *layout.tallier.levels.of(block))
 
 
-def _fits(tally: Tally, constant: np.ndarray, layout: Layout, numbers: Iterable[int]) -> Iterator[tuple[int, Fit]]:
+def _fits(tallied: Tallied, layout: Layout, numbers: Iterable[int]) -> Iterator[tuple[int, Fit]]:
     for number in numbers:
         if contrast := layout.contrasts.get(number):
-            scores = score_samples(tally, contrast.terms, contrast.strata, len(contrast.cells), layout.scales)
-            yield number, Fit(scores, contrast, constant)
+            scores = score_samples(tallied.tally, contrast.terms, contrast.strata, len(contrast.cells), layout.scales)
+            yield number, Fit(scores, contrast, tallied.constant)
 
 
-def _evidence(block: GeneBlock, layout: Layout, numbers: range) -> dict[int, list[Evidence]]:
+def _evidence(block: GeneBlock, layout: Layout, numbers: range) -> dict[int, Evidence]:
     found: dict[int, list[Evidence]] = {}
-    for tally, constant in _tallies(block, layout):
-        for number, fit in _fits(tally, constant, layout, numbers):
+    for tallied in _tallies(block, layout):
+        for number, fit in _fits(tallied, layout, numbers):
             found.setdefault(number, []).append(fit.evidence())
-    return found
+    places = places_in_batches(block)
+    return {number: Evidence(*(part[places] for part in _joined(pieces))) for number, pieces in found.items()}
 
 
-def _priors(blocks: list[dict[int, list[Evidence]]], layout: Layout) -> Priors:
+def _joined(pieces: list[Evidence]) -> Evidence:
+    return Evidence(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def _priors(blocks: list[dict[int, Evidence]], layout: Layout) -> Priors:
     priors = {}
     for number in blocks[0]:
-        pieces = [evidence for block in blocks for evidence in block[number]]
-        evidence = Evidence(*map(np.concatenate, zip(*pieces, strict=True)))
+        evidence = _joined([block[number] for block in blocks])
         priors[number] = fit_prior(evidence, len(layout.contrasts[number].model.ratios))
     return priors
 
@@ -93,17 +97,19 @@ def _findings(layout: Layout, priors: Priors) -> Findings:
 
 
 def _test(block: GeneBlock, layout: Layout, priors: Priors) -> Columns:
-    return join_columns([_columns(*batch, layout, priors) for batch in _tallies(block, layout)])
+    return join_batches(
+        [_columns(batch, layout, priors) for batch in _tallies(block, layout)], places_in_batches(block)
+    )
 
 
-def _columns(tally: Tally, constant: np.ndarray, layout: Layout, priors: Priors) -> Columns:
-    design = layout.tallier.design
+def _columns(tallied: Tallied, layout: Layout, priors: Priors) -> Columns:
+    design, sums, constant = layout.tallier.design, tallied.tally.sums, tallied.constant
     emd, shift, log_p, zero_log_p = np.zeros((4, len(design.comparisons), len(constant)))
-    for number, fit in _fits(tally, constant, layout, layout.contrasts):
+    for number, fit in _fits(tallied, layout, layout.contrasts):
         of_scores = fit.log_pvalues(priors[number])
         log_p[number], zero_log_p[number] = fit.combine(of_scores), of_scores[:, DETECTION]
         emd[number], shift[number] = fit.scores.distance, fit.scores.shift
-    summary = summarize(tally.sums["expression"].T, tally.sums["detected"].T, design, layout.group_factors[:, None])
+    summary = summarize(sums.expression, sums.detected, design, layout.group_factors[:, None])
     summary["log2fc"][:, constant] = emd[:, constant] = shift[:, constant] = 0
     return {
         "emd": emd * layout.bin_size,

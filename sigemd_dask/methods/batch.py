@@ -1,0 +1,112 @@
+"""The stages that both forms of SigEMD run on a few genes: histograms, zero model and distance."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.emd import DROP, KEEP, SKIP, distances
+from sigemd_dask.kernels.histogram import ZERO_BIN, Histograms, gather_histograms
+from sigemd_dask.kernels.lanes import BUNDLE
+from sigemd_dask.kernels.tally import Tally
+from sigemd_dask.methods.base import Columns, Findings
+from sigemd_dask.methods.histograms import Histogrammer, Tallied
+from sigemd_dask.methods.summary import summarize
+from sigemd_dask.methods.zero_model import LEVEL, ZeroModel
+
+# The codes of the `zeros` column.
+DROPPED, KEPT, IMPUTED = range(3)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What every block needs."""
+
+    histogrammer: Histogrammer
+    zero_model: ZeroModel
+    zeros: str
+    bin_size: float
+    seed: int
+    group_factors: np.ndarray  # for each comparison, on its group's normalised expression
+    findings: Findings
+    imputer: Any = None  # an Imputer, if zeros are imputed
+
+
+class Batch:
+    """The stages of a few genes, each computed when it is first needed. Arrays are comparisons by genes."""
+
+    def __init__(self, setup: Setup, block: GeneBlock, tallied: Tallied) -> None:
+        self.setup, self.block, self.tallied = setup, block, tallied
+        self.design = setup.histogrammer.design
+        self.detected = self.design.side_sums(tallied.tally.sums.detected)
+
+    @cached_property
+    def zero_pvalue(self) -> np.ndarray:
+        model = self.setup.zero_model
+        terms = None if model.terms is None else model.terms.sums(self.tallied.spans, self.block.cells)
+        return model.pvalues(self.tallied.tally.sums, terms, self.design, self.histograms.survival)
+
+    @cached_property
+    def zeros(self) -> np.ndarray:
+        keep = self.zero_pvalue < LEVEL if self.setup.zeros == "auto" else self.setup.zeros == "keep"
+        # Without its zeros, a side that never detects the gene would have nothing to compare.
+        return np.where(keep | (np.minimum(*self.detected) == 0), KEPT, DROPPED).astype(np.int8)
+
+    @cached_property
+    def histograms(self) -> Histograms:
+        return self.gather(self.tallied.tally)
+
+    @cached_property
+    def tests(self) -> list[tuple[Histograms, np.ndarray]]:
+        """The histograms to test, each with what to do with its zeros. A test is SKIP in all but one of them."""
+        return [(self.histograms, self.unless_untestable(np.where(self.zeros == KEPT, KEEP, DROP)))]
+
+    @cached_property
+    def checks(self) -> list[tuple[Histograms, np.ndarray]]:
+        """More histograms to test. The largest p-value counts."""
+        return []
+
+    def gather(self, tally: Tally) -> Histograms:
+        return gather_histograms(tally, self.setup.histogrammer.recipe, self.setup.seed)
+
+    def unless_untestable(self, zeros: np.ndarray | int) -> np.ndarray:
+        """Skip genes that are absent, or the same in every cell."""
+        return np.where(self.tallied.constant | (np.add(*self.detected) == 0), SKIP, zeros).astype(np.int8)
+
+    def summary_columns(self) -> Columns:
+        sums = self.tallied.tally.sums
+        columns = summarize(sums.expression, sums.detected, self.design, self.setup.group_factors[:, None])
+        columns["log2fc"][:, self.tallied.constant] = 0
+        return columns
+
+    def zero_columns(self) -> Columns:
+        return {"zero_pvalue": self.zero_pvalue, "zeros": self.zeros}
+
+    def distance_columns(self) -> Columns:
+        emd, shift = distances(self.histograms, self.unless_untestable(KEEP))
+        tested = np.sum([distances(*test)[0] for test in self.tests], 0)
+        in_bins = {"emd": emd, "shift": shift, "emd_tested": tested}
+        return {name: values * self.setup.bin_size for name, values in in_bins.items()}
+
+    def columns(self) -> Columns:
+        return self.distance_columns() | self.summary_columns() | self.zero_columns()
+
+    def occupied_bins(self) -> pd.DataFrame:
+        """A row for each gene's occupied bins, with the gene's position in the block."""
+        histograms, positions = self.histograms, self.tallied.positions
+        test = np.repeat(np.arange(len(histograms.starts) - 1), np.diff(histograms.starts))
+        stratum = np.cumsum(histograms.bins == ZERO_BIN)
+        stratum -= stratum[histograms.starts[test]]
+        atom, lane = np.nonzero(histograms.atoms["pooled"])
+        bundle, comparison = np.divmod(test[atom], histograms.survival.shape[1])
+        group, pooled = (histograms.atoms[name][atom, lane] for name in ("group", "pooled"))
+        columns = {
+            "gene": positions.reshape(-1, BUNDLE)[bundle, lane],
+            "comparison": comparison,
+            "stratum": stratum[atom],
+        }
+        columns |= {"bin": histograms.bins[atom], "cells_group": group, "cells_reference": pooled - group}
+        return pd.DataFrame(columns).query("gene >= 0")
