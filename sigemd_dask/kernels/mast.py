@@ -32,18 +32,26 @@ def add_products(
     sums: np.ndarray,
 ) -> None:
     """Add v v' for v = (1, the cell's features, the logged value) to the lower triangle of its gene and population."""
-    last = features.shape[1] + 1
+    # The usual single feature is spelt out, since a loop over it costs more than its sums.
+    n_features = np.uint64(features.shape[1])
+    last = n_features + np.uint64(1)
     for gene in range(len(indptr) - 1):
-        for entry in range(indptr[gene], indptr[gene + 1]):
+        for entry in range(np.uint64(indptr[gene]), np.uint64(indptr[gene + 1])):
             cell = cells[entry]
-            own, y = population[cell], logged[entry]
-            if own < 0:
+            if population[cell] < 0:
                 continue
+            own, y = np.uint64(population[cell]), logged[entry]
             sums[own, gene] += linear[entry]
             products[own, gene, 0, 0] += 1
             products[own, gene, last, 0] += y
             products[own, gene, last, last] += y * y
-            for j in range(1, last):
+            if n_features == 1:
+                x = features[cell, 0]
+                products[own, gene, 1, 0] += x
+                products[own, gene, 1, 1] += x * x
+                products[own, gene, 2, 1] += x * y
+                continue
+            for j in range(1, features.shape[1] + 1):
                 x = features[cell, j - 1]
                 products[own, gene, j, 0] += x
                 products[own, gene, last, j] += x * y

@@ -11,6 +11,7 @@ from sigemd_dask.kernels.d3e import compare_distributions
 from sigemd_dask.kernels.kolmogorov_smirnov import limiting_log_p
 from sigemd_dask.methods.base import Columns, Graph, Job, Method, option
 from sigemd_dask.methods.ranking import Ranking
+from sigemd_dask.methods.runs import in_runs
 from sigemd_dask.methods.tails import LOG_10
 from sigemd_dask.methods.wording import Recorded, describe_test
 
@@ -32,7 +33,8 @@ class D3E(Method):
 
     def graph(self, job: Job) -> Graph:
         ranking = job.engine.share("ranking", Ranking.of(job))
-        return Graph(job.engine.map_genes("d3e", _test_block, ranking, self.test == "ks"))
+        arguments = job.design.n_populations, ranking, self.test == "ks"
+        return Graph(job.engine.map_genes("d3e", in_runs, _test_block, *arguments))
 
 
 def _test_block(block: GeneBlock, ranking: Ranking, use_largest_gap: bool) -> Columns:

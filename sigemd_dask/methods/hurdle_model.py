@@ -27,15 +27,24 @@ class HurdleModel:
     reduced: LogisticModels  # without the group
     skipped: dict[int, str]
 
+    @property
+    def size(self) -> int:
+        """Of (1, features, response)."""
+        return self.features.shape[1] + 2
+
     def products(self, by_population: np.ndarray, design: Design) -> np.ndarray:
         """Turn inner products of (1, features, response) into those of each comparison's terms and response."""
-        size = by_population.shape[-1]
-        transforms = np.zeros((len(self.transforms), 1, size + 1, size))
-        transforms[:, 0, :-2, :-1], transforms[:, 0, -1, -1] = self.transforms, 1
-        of_group = transforms.copy()
-        of_group[:, 0, -2, 0] = 1
         group, reference = design.side_sums(by_population)
-        return of_group @ group @ of_group.mT + transforms @ reference @ transforms.mT
+        (comparisons, genes), size = group.shape[:2], self.size
+        # Transposed, with a column of zeros for the group.
+        transforms = np.zeros((comparisons, size, size + 1))
+        transforms[:, :-1, :-2], transforms[:, -1, -1] = self.transforms.mT, 1
+        # A comparison's genes are stacked, so that it takes a few large products and not many small ones.
+        half = ((group + reference).reshape(comparisons, -1, size) @ transforms).reshape(comparisons, genes, size, -1)
+        products = (half.mT.reshape(comparisons, -1, size) @ transforms).reshape(comparisons, genes, size + 1, -1)
+        products[..., -2, :] = products[..., -2] = group[..., 0, :] @ transforms
+        products[..., -2, -2] = group[..., 0, 0]
+        return products
 
 
 def make_hurdle_model(design: Design, covariates: Covariates, detected: np.ndarray) -> HurdleModel:

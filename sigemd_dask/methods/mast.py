@@ -6,7 +6,6 @@ One pass fits both. The prior of the linear model's variance then comes from all
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import brentq
@@ -21,13 +20,12 @@ from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Norm
 from sigemd_dask.methods.covariates import MOST_TERMS, Covariates, covariate_names, read_covariates
 from sigemd_dask.methods.hurdle_model import HurdleModel, make_hurdle_model
 from sigemd_dask.methods.normalization import Normalizer, map_every_gene
+from sigemd_dask.methods.runs import in_runs
 from sigemd_dask.methods.summary import summarize
 from sigemd_dask.methods.tails import LOG_10, normal_neg_log10_p
 
 PER_MILLION = 1e6
 PRIOR_RANGE = 1e-3, 1e6  # of the prior's shape and rate
-# Genes are fitted in runs whose inner products hold about this many numbers.
-PRODUCTS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,8 @@ class MAST(Method):
         covariates = Covariates({"the batch": design.batch, **named.columns})
         model = make_hurdle_model(design, covariates, job.dataset.survey.detected)
         normalizer = engine.share("normalizer", Normalizer.of(job, PER_MILLION))
-        fits = map_every_gene(job, "hurdle", _fit_block, job.shared_design, engine.share("model", model), normalizer)
+        arguments = job.shared_design, engine.share("model", model), normalizer
+        fits = map_every_gene(job, "hurdle", in_runs, _fit_block, design.n_populations * model.size**2, *arguments)
 
         scatter = [engine.call("scatter", _scatter, fit, part=part) for part, fit in enumerate(fits)]
         priors = engine.call("variance-prior", _fit_priors, scatter)
@@ -69,17 +68,11 @@ def _fit_block(block: GeneBlock, design: Design, model: HurdleModel, normalizer:
     linear = normalizer.linear(block)
     logged = linear + 1
     np.log2(logged, out=logged)
-    size = model.features.shape[1] + 2
-    step = max(1, PRODUCTS_AT_ONCE // (design.n_populations * size * size))
-    runs = []
-    for start, stop in pairwise([*range(0, len(block.genes), step), len(block.genes)]):
-        products = np.zeros((design.n_populations, stop - start, size, size))
-        sums = np.zeros(products.shape[:2])
-        indptr = block.indptr[start : stop + 1]
-        add_products(indptr, block.cells, linear, logged, design.population, model.features, products, sums)
-        products += np.tril(products, -1).mT
-        runs.append(_fit_genes(model.products(products, design), model) | summarize(sums, products[..., 0, 0], design))
-    return {name: np.concatenate([run[name] for run in runs], 1) for name in runs[0]}
+    products = np.zeros((design.n_populations, len(block.genes), model.size, model.size))
+    sums = np.zeros(products.shape[:2])
+    add_products(block.indptr, block.cells, linear, logged, design.population, model.features, products, sums)
+    products += np.tril(products, -1).mT
+    return _fit_genes(model.products(products, design), model) | summarize(sums, products[..., 0, 0], design)
 
 
 def _fit_genes(products: np.ndarray, model: HurdleModel) -> Columns:

@@ -8,6 +8,7 @@ from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.wilcoxon import count_wins
 from sigemd_dask.methods.base import Columns, Graph, Job, Method
 from sigemd_dask.methods.ranking import Ranking
+from sigemd_dask.methods.runs import in_runs
 from sigemd_dask.methods.tails import normal_neg_log10_p
 
 
@@ -19,7 +20,8 @@ class Wilcoxon(Method):
     signed = frozenset({"z"})
 
     def graph(self, job: Job) -> Graph:
-        return Graph(job.engine.map_genes("wilcoxon", _test_block, job.engine.share("ranking", Ranking.of(job))))
+        ranking = job.engine.share("ranking", Ranking.of(job))
+        return Graph(job.engine.map_genes("wilcoxon", in_runs, _test_block, job.design.n_populations, ranking))
 
     def mirror(self, columns: Columns) -> Columns:
         return {name: 1 - values if name == "auc" else values for name, values in super().mirror(columns).items()}
