@@ -6,9 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import lars_path
 
-from sigemd_dask.kernels.lasso import lasso
+from sigemd_dask.kernels.imputation import fit_zeros
 
 SEEDS = st.integers(0, 2**32 - 1)
+
+
+def lasso(features, response, steps):
+    """The coefficients, each as the fit of a gene that is 1 in its cell alone."""
+    responses, nobody = np.array([response], np.float64), np.array([-1])
+    return np.array(
+        [fit_zeros(features.copy(), gene, responses, nobody, steps)[0] for gene in np.eye(features.shape[1])]
+    )
 
 
 def standardize(features):

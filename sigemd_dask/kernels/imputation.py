@@ -8,7 +8,8 @@ where y_j is the imputed gene's value in cell j. The fit has no intercept.
 import numpy as np
 
 from sigemd_dask.kernels.compiling import kernel, lean_kernel
-from sigemd_dask.kernels.lasso import NEGLIGIBLE, combine_rows, fit, new_path, prepare_features
+from sigemd_dask.kernels.lasso import NEGLIGIBLE, fit, new_path, prepare_features
+from sigemd_dask.kernels.products import combine_rows
 
 
 @kernel

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.compiling import inner_kernel, kernel, lean_kernel
+from sigemd_dask.kernels.compiling import inner_kernel, lean_kernel
+from sigemd_dask.kernels.products import combine_rows
 
 # Below this, a length, a correlation or a step is rounding error.
 NEGLIGIBLE = 1e-10
@@ -32,18 +33,6 @@ class Path(NamedTuple):
     barred: np.ndarray  # infinite for a feature that cannot enter, else 0
     arrivals: np.ndarray  # the t at which each feature would enter
     column: np.ndarray  # one feature's observations
-
-
-@kernel
-def lasso(features: np.ndarray, response: np.ndarray, steps: int) -> np.ndarray:
-    """The coefficients after `steps` steps, for observations by features, with an intercept that is not returned."""
-    standardized = features.copy()
-    gram = np.empty((features.shape[1], features.shape[1]))
-    scales = prepare_features(standardized, gram)
-    path, coefficients = new_path(len(gram), len(response)), np.zeros(len(gram))
-    for index in range(fit(standardized, gram, response, -1, steps, path)):
-        coefficients[path.active[index]] = path.coefficients[index] * scales[path.active[index]]
-    return coefficients
 
 
 @inner_kernel
@@ -78,25 +67,6 @@ def prepare_features(features: np.ndarray, gram: np.ndarray) -> np.ndarray:
         for feature in range(n_features):
             features[row, feature] *= scales[feature]
     return scales
-
-
-@lean_kernel
-def combine_rows(matrix: np.ndarray, rows: np.ndarray | None, weights: np.ndarray, count: int, out: np.ndarray) -> None:
-    """out = sum_i weights[i] matrix[rows[i]]. Unlike a BLAS, it rounds the same way with any number of threads."""
-    for column in range(len(out)):
-        out[column] = 0
-    for i in range(0, count - 3, 4):
-        if rows is None:
-            a, b, c, d = matrix[i], matrix[i + 1], matrix[i + 2], matrix[i + 3]
-        else:
-            a, b, c, d = matrix[rows[i]], matrix[rows[i + 1]], matrix[rows[i + 2]], matrix[rows[i + 3]]
-        p, q, r, s = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
-        for column in range(len(out)):
-            out[column] += p * a[column] + q * b[column] + r * c[column] + s * d[column]
-    for i in range(count - count % 4, count):
-        a, p = matrix[i] if rows is None else matrix[rows[i]], weights[i]
-        for column in range(len(out)):
-            out[column] += p * a[column]
 
 
 @lean_kernel

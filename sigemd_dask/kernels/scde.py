@@ -7,6 +7,7 @@ import numpy as np
 
 from sigemd_dask.kernels.compiling import kernel, lean_kernel
 from sigemd_dask.kernels.elementary import exp, log1p
+from sigemd_dask.kernels.products import combine_rows
 
 BACKGROUND = 0.1  # the mean count of a gene that dropped out
 # Posteriors are held above this, so that their products never become subnormal and slow.
@@ -25,6 +26,7 @@ class CellTables(NamedTuple):
     log_zero: np.ndarray  # log P(a count of 0)
 
 
+@kernel
 def side_posteriors(
     indptr: np.ndarray,
     cells: np.ndarray,
@@ -38,38 +40,22 @@ def side_posteriors(
     `draws` is how often each sample holds each cell, and `all_zero` is draws @ tables.log_zero, the log likelihood
     of a gene without counts. Only a gene's nonzero cells add to it.
     """
-    posteriors = np.zeros((len(indptr) - 1, all_zero.shape[1]))
-    scratch = np.empty((np.diff(indptr).max(initial=0) + 1, all_zero.shape[1]))
-    _add_posteriors(
-        indptr.astype(np.int64), cells.astype(np.int64), counts, tables, draws, all_zero, scratch, posteriors
-    )
-    return posteriors / len(draws)
-
-
-@kernel
-def _add_posteriors(
-    indptr: np.ndarray,
-    cells: np.ndarray,
-    counts: np.ndarray,
-    tables: CellTables,
-    draws: np.ndarray,
-    all_zero: np.ndarray,
-    scratch: np.ndarray,
-    posteriors: np.ndarray,
-) -> None:
-    joint = scratch[-1]
+    (n_samples, n_cells), n_points = draws.shape, all_zero.shape[1]
+    posteriors, gains = np.zeros((len(indptr) - 1, n_points)), np.empty((n_cells, n_points))
+    joint, drawn, times = np.empty(n_points), np.empty(n_cells + 1, np.int64), np.empty(n_cells + 1)
     for gene in range(len(posteriors)):
         first, detected = indptr[gene], indptr[gene + 1] - indptr[gene]
         for entry in range(detected):
-            _log_likelihood_gain(counts[first + entry], cells[first + entry], tables, scratch[entry])
-        for sample in range(len(draws)):
-            for point in range(len(joint)):
-                joint[point] = all_zero[sample, point]
+            _log_likelihood_gain(counts[first + entry], cells[first + entry], tables, gains[entry])
+        for sample in range(n_samples):
+            count = 0
             for entry in range(detected):
-                times = draws[sample, cells[first + entry]]
-                if times:
-                    _add_multiple(joint, times, scratch[entry])
-            _add_multiple(posteriors[gene], 1 / _exponentiate(joint), joint)
+                drawn[count], times[count] = entry, draws[sample, cells[first + entry]]
+                count += times[count] > 0
+            combine_rows(gains, drawn, times, count, joint)
+            _add_multiple(joint, 1.0, all_zero[sample])
+            _add_multiple(posteriors[gene], 1 / (n_samples * _exponentiate(joint)), joint)
+    return posteriors
 
 
 @lean_kernel
@@ -101,13 +87,22 @@ def _add_multiple(total: np.ndarray, factor: float, values: np.ndarray) -> None:
 @lean_kernel
 def _exponentiate(logs: np.ndarray) -> float:
     """Replace logs by their exponentials relative to the largest, and return the sum."""
-    largest, total = -math.inf, 0.0
-    for point in range(len(logs)):
-        largest = max(largest, logs[point])
-    for point in range(len(logs)):
-        logs[point] = exp(max(logs[point] - largest, LEAST_LOG_POSTERIOR))
-        total += logs[point]
-    return total
+    # Four running results each, so that no step waits for the one before.
+    whole = len(logs) // 4 * 4
+    a = b = c = d = -math.inf
+    for at in range(0, whole, 4):
+        a, b, c, d = max(a, logs[at]), max(b, logs[at + 1]), max(c, logs[at + 2]), max(d, logs[at + 3])
+    for at in range(whole, len(logs)):
+        a = max(a, logs[at])
+    largest = max(a, b, c, d)
+    for at in range(len(logs)):
+        logs[at] = exp(max(logs[at] - largest, LEAST_LOG_POSTERIOR))
+    a = b = c = d = 0.0
+    for at in range(0, whole, 4):
+        a, b, c, d = a + logs[at], b + logs[at + 1], c + logs[at + 2], d + logs[at + 3]
+    for at in range(whole, len(logs)):
+        a += logs[at]
+    return a + b + c + d
 
 
 @kernel

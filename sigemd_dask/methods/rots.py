@@ -14,6 +14,7 @@ from dask.delayed import Delayed
 
 from sigemd_dask.design import Design
 from sigemd_dask.errors import require_integer
+from sigemd_dask.kernels.products import sparse_product
 from sigemd_dask.kernels.rots import top_list_overlaps
 from sigemd_dask.methods.base import option
 from sigemd_dask.methods.count_table import Chain, CountMethod, CountTable, Outcome, Part, Untestable
@@ -63,17 +64,26 @@ Contrasts = tuple[np.ndarray, np.ndarray]  # differences of the means and their 
 class Resampler:
     """A resampled data set is a weight for each replicate, so its moments are products with the sparse table."""
 
-    values: sp.csr_array  # genes by replicates, or by pairs if these are the pairs' differences
-    squares: sp.csr_array
-    in_group: np.ndarray | None  # None for pairs
+    # For each side, genes by its replicates. Pairs are one side, of their differences.
+    values: tuple[sp.csr_array, ...]
+    squares: tuple[sp.csr_array, ...]
+    total: np.ndarray  # of each gene's values
+    total_square: np.ndarray
     seed: list[int]
     rounds: int
 
+    @classmethod
+    def of(cls, values: tuple[sp.csr_array, ...], seed: list[int], rounds: int) -> "Resampler":
+        squares = tuple(sp.csr_array((side.data**2, side.indices, side.indptr), side.shape) for side in values)
+        total, total_square = (np.sum([side.sum(1) for side in sides], 0) for sides in (values, squares))
+        return cls(values, squares, total, total_square, seed, rounds)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [side.shape[1] for side in self.values]
+
     def observed(self) -> Contrasts:
-        ones = np.ones((1, self.values.shape[1]))
-        return (
-            self._paired(ones) if self.in_group is None else self._unpaired(ones * self.in_group, ones * ~self.in_group)
-        )
+        return self._contrasts([side.sum(1)[None] for side in self.values], self.total_square)
 
     def draw(self, part: Part, permuted: bool) -> Iterator[Contrasts]:
         """Two data sets for each of the part's rounds."""
@@ -82,35 +92,35 @@ class Resampler:
             generators = [
                 np.random.default_rng([*self.seed, permuted, n]) for n in rounds[start : start + ROUNDS_AT_ONCE]
             ]
-            weights = np.array([self._weights(rng, permuted) for rng in generators for _ in range(2)], np.float64)
-            if self.in_group is None:
-                differences, errors = self._paired(weights)
-            elif permuted:
-                differences, errors = self._unpaired(weights, 1 - weights)
-            else:
-                differences, errors = self._unpaired(weights * self.in_group, weights * ~self.in_group)
+            weights = np.stack([self._weights(rng, permuted) for rng in generators for _ in range(2)], 1)
+            sums, squares = self._weighted(self.values, weights), self.total_square
+            if not permuted:
+                squares = np.sum(self._weighted(self.squares, weights), 0)
+            elif len(sums) == 2:
+                sums = [sums[0] + sums[1], self.total - sums[0] - sums[1]]
             shape = len(generators), 2, -1
-            yield from zip(differences.reshape(shape), errors.reshape(shape), strict=True)
+            yield from zip(*(values.reshape(shape) for values in self._contrasts(sums, squares)), strict=True)
 
     def _weights(self, rng: np.random.Generator, permuted: bool) -> np.ndarray:
         """A permutation's labels or signs, or how often a bootstrap within each side draws each replicate."""
-        size = self.values.shape[1]
-        if permuted:
-            return rng.choice([-1, 1], size) if self.in_group is None else rng.permutation(self.in_group)
-        sides = [size] if self.in_group is None else [self.in_group.sum(), size - self.in_group.sum()]
-        return np.concatenate([np.bincount(rng.integers(side, size=side), minlength=side) for side in sides])
+        if not permuted:
+            return np.concatenate([np.bincount(rng.integers(size, size=size), minlength=size) for size in self.sizes])
+        if len(self.sizes) == 1:
+            return rng.choice([-1, 1], self.sizes[0])
+        return rng.permutation(np.repeat([1, 0], self.sizes))
 
-    def _paired(self, weights: np.ndarray) -> Contrasts:
-        pairs = weights.shape[1]
-        means = (self.values @ weights.T).T / pairs
-        scatter = (self.squares @ np.abs(weights).T).T - pairs * means**2
-        return means, np.sqrt((scatter / (pairs * (pairs - 1))).clip(LEAST_ERROR**2))
+    def _weighted(self, sides: tuple[sp.csr_array, ...], weights: np.ndarray) -> list[np.ndarray]:
+        """Each side's sums, data sets by genes."""
+        sums = np.empty((len(sides), len(self.total), weights.shape[1]))
+        for side, own, out in zip(sides, np.split(weights.astype(np.float64), self.sizes[:-1]), sums, strict=True):
+            sparse_product(side.indptr, side.indices, side.data, own, out)
+        return [np.ascontiguousarray(side.T) for side in sums]
 
-    def _unpaired(self, group: np.ndarray, reference: np.ndarray) -> Contrasts:
-        n, m = group[0].sum(), reference[0].sum()
-        first, second = (self.values @ group.T).T / n, (self.values @ reference.T).T / m
-        scatter = (self.squares @ (group + reference).T).T - n * first**2 - m * second**2
-        return first - second, np.sqrt((scatter * (1 / n + 1 / m) / (n + m - 2)).clip(LEAST_ERROR**2))
+    def _contrasts(self, sums: list[np.ndarray], squares: np.ndarray) -> Contrasts:
+        means = [total / size for total, size in zip(sums, self.sizes, strict=True)]
+        scatter = squares - sum(size * mean**2 for mean, size in zip(means, self.sizes, strict=True))
+        variance = scatter * (sum(1 / size for size in self.sizes) / (sum(self.sizes) - len(sums)))
+        return means[0] - sum(means[1:]), np.sqrt(variance.clip(LEAST_ERROR**2))
 
 
 class Choice(NamedTuple):
@@ -126,12 +136,11 @@ def _list_sizes(genes: int) -> np.ndarray:
 def _make_resampler(table: CountTable, seed: list[int], rounds: int) -> Resampler:
     if not len(_list_sizes(len(table.genes))):
         raise Untestable(f"ROTS compares top lists, so it needs 24 detected genes, and there are {len(table.genes)}.")
-    values = table.counts @ sp.diags_array(1e6 / effective_library_sizes(table.counts))
-    if (table.replicates.pair < 0).all():
-        return Resampler(values, values.power(2), table.replicates.in_group, seed, rounds)
-    pairs = table.replicates.sizes[0]
-    differences = values[:, :pairs] - values[:, pairs:]
-    return Resampler(differences, differences.power(2), None, seed, rounds)
+    counts, in_group = table.counts, table.replicates.sizes[0]
+    per_million = counts.data * (1e6 / effective_library_sizes(counts))[counts.indices]
+    values = sp.csr_array((per_million, counts.indices, counts.indptr), counts.shape)
+    group, reference = values[:, :in_group], values[:, in_group:]
+    return Resampler.of((group, reference) if (table.replicates.pair < 0).all() else (group - reference,), seed, rounds)
 
 
 def _overlap_pass(table: CountTable, part: Part, resampler: Resampler) -> np.ndarray:

@@ -137,7 +137,8 @@ def fold_changes(counts: sp.csr_array, setting: Setting) -> np.ndarray:
     posteriors = []
     for side in setting.group, setting.reference:
         own = counts[:, side.cells]
-        likelihood = side_posteriors(own.indptr, own.indices, own.data, side.tables, side.draws, side.all_zero)
+        entries = own.indptr.astype(np.int64), own.indices.astype(np.int64), own.data
+        likelihood = side_posteriors(*entries, side.tables, side.draws, side.all_zero)
         posteriors.append(likelihood * setting.prior.density)
     equal = len(setting.prior.grid) - 1
     ratios = np.zeros((counts.shape[0], 2 * equal + 1))
