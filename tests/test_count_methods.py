@@ -11,9 +11,10 @@ from scipy import integrate, special, stats
 
 import sigemd_dask as sd
 from sigemd_dask.kernels.deseq import exact_log_p
+from sigemd_dask.kernels.limma import Trend, fit_genes
 from sigemd_dask.kernels.rots import top_list_overlaps
 from sigemd_dask.methods.deseq import fit_dispersion_trend, without_bias
-from sigemd_dask.methods.limma import Model, fit_scaled_f
+from sigemd_dask.methods.limma import fit_scaled_f
 from sigemd_dask.methods.rots import FAMILY
 from sigemd_dask.methods.tails import student_neg_log10_p
 from sigemd_dask.methods.tmm import effective_library_sizes
@@ -152,11 +153,17 @@ def test_small_samples_are_left_out_and_too_few_skip_a_comparison():
 def test_the_blocked_fit_equals_weighted_least_squares():
     rng = np.random.default_rng(0)
     sizes = np.array([2, 2, 5, 1, 6])
-    x, y, weights = np.arange(16) % 2.0, rng.normal(size=(1, 16)), rng.lognormal(size=(1, 16))
-    effect, precision, residuals = Model(np.arange(16), x, sizes, np.zeros(16), 10).fit(y, weights)
-    expected = sm.WLS(y[0], np.column_stack([x, np.repeat(np.eye(5), sizes, 0)]), weights[0]).fit()
-    assert (effect[0], 1 / precision[0]) == pytest.approx((expected.params[0], expected.normalized_cov_params[0, 0]))
-    np.testing.assert_allclose(residuals[0], expected.resid, atol=1e-12)
+    x, log_counts, log_millions = np.arange(16) % 2.0, rng.normal(size=16), rng.normal(size=16)
+    log_counts[[3, 9]] = -1
+    knots, heights = np.repeat(np.sort(rng.normal(0, 0.7, 20)), 2), np.repeat(rng.lognormal(0, 0.3, 20), 2)
+    places, bounds = np.flatnonzero(log_counts != -1), np.append(0, np.cumsum(sizes)).astype(np.uint64)
+    gene = np.array([0, 14]), places, log_counts[places]
+    fit = fit_genes(*gene, x, bounds, log_millions, Trend.through(knots, heights), True)[:, 0]
+
+    y, terms = log_counts - log_millions, np.column_stack([x, np.repeat(np.eye(5), sizes, 0)])
+    weights = np.interp(sm.OLS(y, terms).fit().fittedvalues + log_millions, knots, heights) ** -4
+    expected = sm.WLS(y, terms, weights).fit()
+    assert fit == pytest.approx([expected.params[0], 1 / expected.normalized_cov_params[0, 0], expected.ssr, y.mean()])
 
 
 def test_limma_warns_of_sparse_cells_but_not_of_their_sums():

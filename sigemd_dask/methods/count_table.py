@@ -16,7 +16,7 @@ from dask.delayed import Delayed
 from sigemd_dask.design import Design, refuse_if_nothing_is_left
 from sigemd_dask.errors import InputError
 from sigemd_dask.io.dataset import GeneBlock
-from sigemd_dask.kernels.pseudobulk import sum_pieces
+from sigemd_dask.kernels.pseudobulk import PIECED_CELL, sum_pieces
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method
 from sigemd_dask.methods.normalization import map_every_gene
 from sigemd_dask.methods.replicates import Replicates, Replication, compared_cells, make_replication, too_few_samples
@@ -114,8 +114,8 @@ class CountMethod(Method):
             ((row, skipped[row.comparison]) for row in design.rows),
         )
         shared = engine.share("replication", replication)
-        factors = engine.share("factors", 1 / job.dataset.survey.total.clip(1))
-        read = map_every_gene(job, "counts", _read_block, job.shared_design, shared, factors)
+        cells = engine.share("pieces", _pieced_cells(replication, job))
+        read = map_every_gene(job, "counts", _read_block, job.shared_design, cells)
         pieces = [engine.call("summed", itemgetter(0), block, part=part) for part, block in enumerate(read)]
         gathered = engine.call("gather", _gather, pieces)
 
@@ -158,18 +158,27 @@ class CountMethod(Method):
         return replication
 
 
+def _pieced_cells(replication: Replication, job: Job) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's record, and each piece's population."""
+    cells = np.empty(len(replication.piece), PIECED_CELL)
+    cells["piece"], cells["factor"] = replication.piece, 1 / job.dataset.survey.total.clip(1)
+    population, needed = np.empty(replication.n_pieces, np.int64), replication.piece >= 0
+    population[replication.piece[needed]] = job.design.population[needed]
+    return cells, population
+
+
 def _read_block(
-    block: GeneBlock, design: Design, replication: Replication, factors: np.ndarray
+    block: GeneBlock, design: Design, pieced: tuple[np.ndarray, np.ndarray]
 ) -> tuple[sp.csr_array, Columns]:
     """The block's counts as pieces by genes, and its summary."""
-    genes, counts = len(block.genes), block.values.astype(np.float64)
-    pieces, starts = np.empty(len(counts), np.int32), np.empty(genes + 1, np.int32)
-    slots = np.full(replication.n_pieces, -1)
+    genes, n_pieces = len(block.genes), len(pieced[1])
+    room = min(len(block.cells), genes * n_pieces)
+    counts, pieces, starts = np.empty(room), np.empty(room, np.int32), np.empty(genes + 1, np.int32)
     sums, detected = np.zeros((genes, design.n_populations)), np.zeros((genes, design.n_populations), np.int64)
-    by_cell = factors, replication.piece, design.population
-    sum_pieces(block.indptr, block.cells, counts, *by_cell, slots, (pieces, starts), sums, detected)
-    counts = counts[: starts[-1]].astype(np.min_scalar_type(int(counts.max(initial=0))))
-    summed = sp.csc_array((counts, pieces[: starts[-1]], starts), (len(slots), genes))
+    sum_pieces(block.indptr, block.cells, block.values, *pieced, (counts, pieces, starts), sums, detected)
+    counts = counts[: starts[-1]]
+    counts = counts.astype(np.min_scalar_type(int(counts.max(initial=0))))
+    summed = sp.csc_array((counts, pieces[: starts[-1]], starts), (n_pieces, genes))
     return summed.tocsr(), summarize(sums.T, detected.T, design)
 
 
@@ -179,9 +188,13 @@ def _gather(blocks: list[sp.csr_array]) -> sp.csr_array:
 
 def _count_table(gathered: sp.csr_array, replication: Replication, number: int) -> CountTable:
     replicates = replication.replicates[number]
-    positions = replicates.owner.astype(np.int32), np.arange(len(replicates.owner), dtype=np.int32)
-    summing = sp.csr_array((np.ones(len(replicates.owner)), positions))
-    counts = (summing @ gathered[replicates.pieces]).T.tocsr()
+    if len(replicates.pieces) == len(replicates.in_group):
+        by_replicate = gathered[replicates.pieces[np.argsort(replicates.owner)]]
+    else:
+        positions = replicates.owner.astype(np.int32), np.arange(len(replicates.owner), dtype=np.int32)
+        by_replicate = sp.csr_array((np.ones(len(replicates.owner)), positions)) @ gathered[replicates.pieces]
+    counts = by_replicate.T.tocsr()
+    counts.data = counts.data.astype(np.float64, copy=False)
     genes = np.flatnonzero(np.diff(counts.indptr))
     # Genes are ordered by their counts, so that no tie and no rounding depends on the order of the input.
     fingerprint = counts @ np.random.default_rng(0).random(counts.shape[1])

@@ -5,7 +5,6 @@ with the weights that this trend predicts.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,14 +16,16 @@ from statsmodels.nonparametric.smoothers_lowess import lowess
 
 from sigemd_dask.design import Design
 from sigemd_dask.errors import examples
+from sigemd_dask.io.matrix import offsets_of
+from sigemd_dask.kernels.limma import Trend, fit_genes
 from sigemd_dask.methods.count_table import Chain, CountMethod, CountTable, Outcome, Part
 from sigemd_dask.methods.replicates import Replicates
 from sigemd_dask.methods.tails import student_neg_log10_p
 from sigemd_dask.methods.tmm import effective_library_sizes
 
-VALUES_AT_ONCE = 2**16
 VALUES_IN_TASK = 2**20
 FEWEST_GENES_FOR_TREND = 10
+FLAT = Trend.through(np.zeros(1), np.ones(1))
 SPARSE_NOTE = (
     "Most counts are zero, and limma reads a zero in a shallower cell as higher expression, so it can call many genes "
     "falsely. Prefer sample=, or another method."
@@ -51,33 +52,18 @@ class Limma(CountMethod):
     def test(self, chain: Chain) -> Delayed:
         parts = len(chain.replicates.in_group) * chain.job.dataset.n_genes // VALUES_IN_TASK
         model = chain.call("tmm", _make_model)
-        trend = chain.call("trend", _fit_trend, chain.map("unweighted", _unweighted_pass, model, parts=parts), model)
-        return chain.call(
-            "moderate", _moderate, chain.map("weighted", _weighted_pass, model, trend, parts=parts), model
-        )
+        trend = chain.call("trend", _fit_trend, chain.map("unweighted", _fit_pass, model, None, parts=parts), model)
+        return chain.call("moderate", _moderate, chain.map("weighted", _fit_pass, model, trend, parts=parts), model)
 
 
 class Model(NamedTuple):
     """An effect of the group and one of each block, with the replicates in order of block."""
 
-    order: np.ndarray
+    places: np.ndarray  # of the table's replicates in that order
     in_group: np.ndarray
-    block_sizes: np.ndarray
+    bounds: np.ndarray  # of the blocks
     log_millions: np.ndarray  # log2((library size + 1) / 1e6)
     df: int
-
-    def fit(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Weighted least squares for each row: the group's effect, its unscaled precision and the residuals."""
-        x, y = self._less_block_means(self.in_group, weights), self._less_block_means(values, weights)
-        weighted = weights * x
-        precision = (weighted * x).sum(1)
-        effect = (weighted * y).sum(1) / precision
-        return effect, precision, y - effect[:, None] * x
-
-    def _less_block_means(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        starts = np.cumsum(self.block_sizes) - self.block_sizes
-        means = np.add.reduceat(weights * values, starts, 1) / np.add.reduceat(weights, starts, 1)
-        return values - (means if len(starts) == 1 else np.repeat(means, self.block_sizes, 1))
 
 
 def _blocks(replicates: Replicates) -> np.ndarray:
@@ -92,53 +78,35 @@ def _residual_df(blocks: np.ndarray) -> int:
 
 def _make_model(table: CountTable) -> Model:
     sizes, blocks = effective_library_sizes(table.counts), _blocks(table.replicates)
-    # Fitted counts that rise along a row are looked up in the trend without a search.
+    # Fitted counts that rise along a row read the trend in order.
     order = np.lexsort((sizes, table.replicates.in_group, blocks))
-    in_group = table.replicates.in_group[order].astype(np.float64)
-    return Model(order, in_group, np.bincount(blocks), np.log2((sizes[order] + 1) / 1e6), _residual_df(blocks))
+    in_group, bounds = table.replicates.in_group[order].astype(np.float64), offsets_of(np.bincount(blocks))
+    log_millions = np.log2((sizes[order] + 1) / 1e6)
+    return Model(np.argsort(order), in_group, bounds.astype(np.uint64), log_millions, _residual_df(blocks))
 
 
-def _log_cpm(table: CountTable, part: Part, model: Model) -> Iterator[np.ndarray]:
-    genes, step = part.of(len(table.genes)), max(1, VALUES_AT_ONCE // len(model.order))
-    for start in genes[::step]:
-        counts = table.counts[start : min(start + step, genes.stop)].toarray().take(model.order, 1)
-        yield np.log2(counts + 0.5) - model.log_millions
+def _fit_pass(table: CountTable, part: Part, model: Model, trend: Trend | None) -> np.ndarray:
+    """Rows of the group's effect, its unscaled precision, the residual variance and the mean."""
+    genes = part.of(len(table.genes))
+    indptr = table.counts.indptr[genes.start : genes.stop + 1].astype(np.int64)
+    own = slice(indptr[0], indptr[-1])
+    entries = indptr - indptr[0], model.places[table.counts.indices[own]], np.log2(table.counts.data[own] + 0.5)
+    fits = fit_genes(*entries, model.in_group, model.bounds, model.log_millions, trend or FLAT, trend is not None)
+    fits[2] /= model.df
+    return fits
 
 
-def _unweighted_pass(table: CountTable, part: Part, model: Model) -> list[np.ndarray]:
-    """Each gene's mean and residual variance."""
-    ones = np.ones((1, len(model.order)))
-    return [
-        np.stack([values.mean(1), (model.fit(values, ones)[2] ** 2).sum(1) / model.df])
-        for values in _log_cpm(table, part, model)
-    ]
-
-
-def _fit_trend(table: CountTable, parts: list[list[np.ndarray]], model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """The square root of the standard deviation as a function of log count."""
-    means, variances = np.hstack([run for part in parts for run in part])
+def _fit_trend(table: CountTable, parts: list[np.ndarray], model: Model) -> Trend:
+    *_, variances, means = np.hstack(parts)
     x, y = means + model.log_millions.mean(), variances**0.25
     if len(np.unique(x)) < FEWEST_GENES_FOR_TREND:
-        return np.zeros(1), np.ones(1)
+        return FLAT
     x, y = lowess(y, x, frac=0.5, it=3, delta=0.01 * np.ptp(x)).T
-    return np.ascontiguousarray(x), y.clip(1e-3)
+    return Trend.through(x, y.clip(1e-3))
 
 
-def _weighted_pass(
-    table: CountTable, part: Part, model: Model, trend: tuple[np.ndarray, np.ndarray]
-) -> list[np.ndarray]:
-    ones = np.ones((1, len(model.order)))
-    runs = []
-    for values in _log_cpm(table, part, model):
-        fitted = values - model.fit(values, ones)[2]
-        weights = 1 / np.square(np.square(np.interp(fitted + model.log_millions, *trend)))
-        effect, precision, residuals = model.fit(values, weights)
-        runs.append(np.stack([effect, precision, (weights * residuals**2).sum(1) / model.df, values.mean(1)]))
-    return runs
-
-
-def _moderate(table: CountTable, parts: list[list[np.ndarray]], model: Model) -> Outcome:
-    effect, precision, variance, means = np.hstack([run for part in parts for run in part])
+def _moderate(table: CountTable, parts: list[np.ndarray], model: Model) -> Outcome:
+    effect, precision, variance, means = np.hstack(parts)
     effect[np.abs(effect) < 1e-12] = 0
     prior_variance, prior_df = fit_scaled_f(variance, model.df)
     own_share = model.df / (model.df + prior_df)
