@@ -14,6 +14,7 @@ from scipy.special import digamma, expit
 from sigemd_dask.design import Design
 from sigemd_dask.errors import InputError
 from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.lanes import BUNDLE
 from sigemd_dask.kernels.mast import add_products, fit_linear
 from sigemd_dask.kernels.zero_model import fit_models
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Normalization
@@ -55,7 +56,7 @@ class MAST(Method):
         model = make_hurdle_model(design, covariates, job.dataset.survey.detected)
         normalizer = engine.share("normalizer", Normalizer.of(job, PER_MILLION))
         arguments = job.shared_design, engine.share("model", model), normalizer
-        fits = map_every_gene(job, "hurdle", in_runs, _fit_block, design.n_populations * model.size**2, *arguments)
+        fits = map_every_gene(job, "hurdle", _fit_block, *arguments)
 
         scatter = [engine.call("scatter", _scatter, fit, part=part) for part, fit in enumerate(fits)]
         priors = engine.call("variance-prior", _fit_priors, scatter)
@@ -65,6 +66,10 @@ class MAST(Method):
 
 
 def _fit_block(block: GeneBlock, design: Design, model: HurdleModel, normalizer: Normalizer) -> Columns:
+    return in_runs(block, _fit_run, design.n_populations * model.size**2, design, model, normalizer, bundle=BUNDLE)
+
+
+def _fit_run(block: GeneBlock, design: Design, model: HurdleModel, normalizer: Normalizer) -> Columns:
     linear = normalizer.linear(block)
     logged = linear + 1
     np.log2(logged, out=logged)
