@@ -1,4 +1,4 @@
-"""From a gene's tally to a few scores for each sample, and from those to a weighted regression on the groups.
+"""From a gene's tally to a few scores for each sample.
 
 The Earth Mover's Distance is the largest difference in the mean of any score whose slope stays within 1. Where two
 cumulative histograms never cross, that score is the expression u itself; where they cross once, at p, it is |u - p|;
@@ -11,8 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.compiling import kernel, lean_entry, lean_kernel
-from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_zeros, bundles, convert, in_every_lane, where
+from sigemd_dask.kernels.compiling import lean_entry, lean_kernel
+from sigemd_dask.kernels.lanes import (
+    BUNDLE,
+    Lanes,
+    aligned_zeros,
+    bundles,
+    convert,
+    in_every_lane,
+    where,
+)
 from sigemd_dask.kernels.tally import Tally
 
 LEVEL, SPREAD, CENTRE, DETECTION = range(4)
@@ -27,16 +35,24 @@ SAMPLE_TERM = np.dtype(
         ("slot", np.int32),
         ("cells", np.int32),
         ("unit", np.int32),
-        ("side", np.int16),
-        ("thinning", np.int16),  # -1 for none
         ("curve_weight", np.float32),  # of one cell in the difference of the sides' histograms
     ],
     align=True,
 )
-SAMPLE_STRATUM = np.dtype([("start", np.int32), ("stop", np.int32), ("cells", np.int32), ("binning", np.int32)])
+# A stratum's terms of one side that are thinned alike, and so are thinned together. `thinning` is -1 for none.
+SAMPLE_LOT = np.dtype([(name, np.int32) for name in ("start", "stop", "cells", "side", "thinning")])
+SAMPLE_STRATUM = np.dtype([(name, np.int32) for name in ("start", "stop", "cells", "binning")])
 # Sums over the cells of a centred score's powers, and of its squared expectation under thinning on each side.
-MOMENTS = np.dtype([("second", np.float64), ("third", np.float64), ("fourth", np.float64), ("sides", np.float64, 2)])
-_SECOND, _THIRD, _FOURTH, _SIDES = range(4)
+SECOND, THIRD, FOURTH, SIDES = range(4)
+MOMENTS = SIDES + 2
+
+
+class Stratification(NamedTuple):
+    """One comparison. A stratum's `start` and `stop` count lots, and a lot's count terms."""
+
+    strata: np.ndarray
+    lots: np.ndarray
+    terms: np.ndarray
 
 
 class Scales(NamedTuple):
@@ -49,53 +65,27 @@ class Scales(NamedTuple):
 
 
 class Scores(NamedTuple):
-    sums: np.ndarray  # genes by scores by units
-    moments: np.ndarray  # genes by scores, of MOMENTS
+    sums: np.ndarray  # bundles by units by scores' lanes
+    moments: np.ndarray  # bundles by scores by moments' lanes
     total: np.ndarray  # by gene: the cells' summed expression
     distance: np.ndarray  # by gene, in bins
     shift: np.ndarray
 
 
-class Regression(NamedTuple):
-    """A generalised least-squares fit for each of several covariances, which are the last axis.
-
-    A row's only neighbour in a covariance is its partner. The design's last column is the group.
-    """
-
-    partners: np.ndarray  # of each row; itself if it has none
-    precisions: np.ndarray  # rows by (own, partner's) by covariances
-    starts: np.ndarray  # of each row, into the design's nonzero `columns` and `values`
-    columns: np.ndarray
-    values: np.ndarray
-    whiteners: np.ndarray  # columns by columns by covariances: the inverse of the Cholesky factor of X'PX
-
-
-def score_samples(tally: Tally, terms: np.ndarray, strata: np.ndarray, n_units: int, scales: Scales) -> Scores:
-    genes, places = BUNDLE * len(tally.starts), BUNDLE * len(scales.values)
-    sums, moments = (
-        np.zeros((len(tally.starts), n_units, SCORES * BUNDLE)),
-        np.zeros((len(tally.starts), SCORES, 5 * BUNDLE)),
+def score_samples(tally: Tally, stratification: Stratification, n_units: int, scales: Scales) -> Scores:
+    n_bundles, places = len(tally.starts), len(scales.values)
+    scores = Scores(
+        aligned_zeros((n_bundles, n_units, SCORES * BUNDLE)),
+        np.zeros((n_bundles, SCORES, MOMENTS * BUNDLE)),
+        *np.zeros((3, n_bundles * BUNDLE)),
     )
-    total, distance, shift = np.zeros((3, genes))
-    n_bins = int(scales.bins[:, -1].max()) + 1
     scratch = (
-        aligned_zeros((2, places)),
-        aligned_zeros((len(scales.values), SCORES * BUNDLE)),
-        aligned_zeros(BUNDLE * n_bins),
+        aligned_zeros((4, BUNDLE * places)),
+        aligned_zeros((2, places, SCORES * BUNDLE)),
+        aligned_zeros(BUNDLE * (int(scales.bins[:, -1].max()) + 1)),
     )
-    _score(*tally[:3], terms, strata, *scales, sums, moments, total, distance, shift, *scratch)
-    sums = sums.reshape(-1, n_units, SCORES, BUNDLE).transpose(0, 3, 2, 1).reshape(genes, SCORES, n_units)
-    moments = np.ascontiguousarray(np.moveaxis(moments.reshape(-1, SCORES, 5, BUNDLE), 3, 1)).view(MOMENTS)
-    return Scores(np.ascontiguousarray(sums), moments.reshape(genes, SCORES), total, distance, shift)
-
-
-def regress(rows: np.ndarray, regression: Regression) -> tuple[np.ndarray, np.ndarray]:
-    """For each response (the last axis holds its rows) and covariance: the group's z, and the residuals' squares."""
-    n_columns, _, n_covariances = regression.whiteners.shape
-    responses = rows.reshape(-1, rows.shape[-1])
-    z, squares = np.zeros((2, len(responses), n_covariances))
-    _regress(responses, *regression, z, squares, np.empty((n_columns, n_covariances)))
-    return z.reshape(*rows.shape[:-1], -1), squares.reshape(*rows.shape[:-1], -1).clip(0)
+    _score(*tally[:3], *stratification, *scales, *scores, *scratch)
+    return scores
 
 
 @lean_entry
@@ -103,8 +93,9 @@ def _score(
     entry_starts: np.ndarray,
     levels: np.ndarray,
     entry_cells: np.ndarray,
-    terms: np.ndarray,
     strata: np.ndarray,
+    lots: np.ndarray,
+    terms: np.ndarray,
     values: np.ndarray,
     bins: np.ndarray,
     thinnings: np.ndarray,
@@ -114,36 +105,44 @@ def _score(
     total: np.ndarray,
     distance: np.ndarray,
     shift: np.ndarray,
-    by_place: np.ndarray,
+    place_space: np.ndarray,
     table_space: np.ndarray,
     bin_space: np.ndarray,
 ) -> None:
-    pooled, difference, table, by_bin = (
-        bundles(by_place)[0],
-        bundles(by_place)[1],
-        bundles(table_space),
-        bundles(bin_space),
-    )
+    by_place, by_bin = bundles(place_space), bundles(bin_space)
+    pooled, difference, raw, raw_difference = by_place[0], by_place[1], by_place[2], by_place[3]
+    table, gains = bundles(table_space)[0], bundles(table_space)[1]
     for bundle in range(len(entry_starts)):
         entries = entry_starts[bundle], levels, bundles(entry_cells)
         sums, moments, highest_bin = bundles(all_sums)[bundle], bundles(all_moments)[bundle], 0
         for index in range(len(strata)):
-            stratum = strata[index]
-            own = terms[stratum.start : stratum.stop]
-            top = _pool(entries, own, thinnings, first_place, pooled, difference)
-            if top:
-                pooled[0], difference[0] = stratum.cells, 0
-                for place in range(1, top + 1):
-                    pooled[0] -= pooled[place]
-                    by_bin[bins[stratum.binning, place]] += difference[place]
-                    difference[place] = 0
-                highest_bin = max(highest_bin, bins[stratum.binning, top])
-                bundles(total)[bundle] += stratum.cells * _make_scores(
-                    pooled[: top + 1], stratum.cells, values, table, moments
+            stratum, top = strata[index], 0
+            for number in range(stratum.start, stratum.stop):
+                lot = lots[number]
+                own_top = _pool(entries, terms[lot.start : lot.stop], raw[first_place:], raw_difference[first_place:])
+                own_top = max(own_top + first_place, 0)
+                _thin_into(pooled, difference, raw[: own_top + 1], raw_difference, thinnings, lot.thinning)
+                top = max(top, own_top)
+            if not top:
+                continue
+            pooled[0], difference[0] = stratum.cells, 0
+            for place in range(1, top + 1):
+                pooled[0] -= pooled[place]
+                by_bin[bins[stratum.binning, place]] += difference[place]
+                difference[place] = 0
+            highest_bin = max(highest_bin, bins[stratum.binning, top])
+            mean = _make_scores(pooled[: top + 1], stratum.cells, values, table, moments)
+            bundles(total)[bundle] += stratum.cells * mean
+            for number in range(stratum.start, stratum.stop):
+                lot = lots[number]
+                if number == stratum.start or lot.thinning != lots[number - 1].thinning:
+                    _expect(table[: top + 1], thinnings, lot.thinning, gains)
+                _add_scores(
+                    entries, terms[lot.start : lot.stop], table[0], gains[first_place:], raw[first_place:], sums
                 )
-                _add_scores(entries, own, thinnings, first_place, table, sums, moments)
-                for place in range(top + 1):
-                    pooled[place] = 0
+                _add_squares(raw[: top + 1], lot.cells, table[0], gains, moments, SIDES + lot.side)
+            for place in range(top + 1):
+                pooled[place] = 0
         above = by_bin[0] = in_every_lane(0.0)
         for index in range(highest_bin, 0, -1):
             above += by_bin[index]
@@ -154,31 +153,38 @@ def _score(
 
 @lean_kernel
 def _pool(
-    entries: tuple[np.ndarray, np.ndarray, np.ndarray],
-    terms: np.ndarray,
-    thinnings: np.ndarray,
-    first_place: int,
-    pooled: np.ndarray,
-    difference: np.ndarray,
+    entries: tuple[np.ndarray, np.ndarray, np.ndarray], terms: np.ndarray, raw: np.ndarray, difference: np.ndarray
 ) -> int:
-    """Add a stratum's nonzero cells, as thinning is expected to leave them. Returns the highest place."""
+    """Add a lot's nonzero cells by level, plain and weighted. Returns the highest level, or -1."""
     starts, levels, entry_cells = entries
-    top = 0
+    top = -1
     for number in range(len(terms)):
         term = terms[number]
-        for entry in range(starts[term.slot], starts[term.slot + 1]):
-            place = levels[entry] + first_place
-            cells = convert(entry_cells[entry, 0], np.float64) * np.sign(term.cells)
-            top = max(top, place)
-            if term.thinning < 0:
-                pooled[place] += cells
-                difference[place] += cells * term.curve_weight
-            else:
-                for lower in range(1, place + 1):
-                    expected = cells * thinnings[term.thinning, place, lower]
-                    pooled[lower] += expected
-                    difference[lower] += expected * term.curve_weight
+        slot, sign = np.uint32(term.slot), 1.0 if term.cells > 0 else -1.0
+        for entry in range(np.uint64(starts[slot]), np.uint64(starts[slot + 1])):
+            cells = convert(entry_cells[entry, 0], np.float64) * sign
+            raw[np.uint32(levels[entry])] += cells
+            difference[np.uint32(levels[entry])] += cells * term.curve_weight
+            top = max(top, levels[entry])
     return top
+
+
+@lean_kernel
+def _thin_into(
+    pooled: np.ndarray,
+    difference: np.ndarray,
+    raw: np.ndarray,
+    raw_difference: np.ndarray,
+    thinnings: np.ndarray,
+    thinning: int,
+) -> None:
+    """Move a lot's cells to the places where thinning expects them, leaving zeros."""
+    for place in range(1, len(raw)):
+        cells, weighted, raw[place], raw_difference[place] = raw[place], raw_difference[place], 0, 0
+        for lower in range(place if thinning < 0 else 1, place + 1):
+            chance = 1.0 if thinning < 0 else thinnings[thinning, place, lower]
+            pooled[lower] += cells * chance
+            difference[lower] += weighted * chance
 
 
 @lean_kernel
@@ -221,79 +227,60 @@ def _make_scores(pooled: np.ndarray, cells: int, values: np.ndarray, table: np.n
             third += pooled[place] * value * value * value
             fourth += pooled[place] * value * value * value * value
         varies = second > NO_VARIANCE
-        moments[score, _SECOND] += where(varies, second, 0.0)
-        moments[score, _THIRD] += where(varies, third, 0.0)
-        moments[score, _FOURTH] += where(varies, fourth, 0.0)
+        moments[score, SECOND] += where(varies, second, 0.0)
+        moments[score, THIRD] += where(varies, third, 0.0)
+        moments[score, FOURTH] += where(varies, fourth, 0.0)
         for place in range(len(pooled)):
             table[place, score] = where(varies, table[place, score], 0.0)
     return mean
 
 
 @lean_kernel
+def _expect(table: np.ndarray, thinnings: np.ndarray, thinning: int, gains: np.ndarray) -> None:
+    """Fill in each place's expected scores under a thinning, less those of a zero."""
+    for place in range(1, len(table)):
+        a = b = c = d = in_every_lane(0.0)
+        for lower in range(place if thinning < 0 else 0, place + 1):
+            chance, row = 1.0 if thinning < 0 else thinnings[thinning, place, lower], table[lower]
+            a, b, c, d = a + chance * row[0], b + chance * row[1], c + chance * row[2], d + chance * row[3]
+        gains[place, 0], gains[place, 1] = a - table[0, 0], b - table[0, 1]
+        gains[place, 2], gains[place, 3] = c - table[0, 2], d - table[0, 3]
+
+
+@lean_kernel
 def _add_scores(
     entries: tuple[np.ndarray, np.ndarray, np.ndarray],
     terms: np.ndarray,
-    thinnings: np.ndarray,
-    first_place: int,
-    table: np.ndarray,
+    of_zero: np.ndarray,
+    gains: np.ndarray,
+    raw: np.ndarray,
     sums: np.ndarray,
-    moments: np.ndarray,
 ) -> None:
-    """Add each cell's expected scores to its unit."""
+    """Add a lot's expected scores to their units, and its nonzero cells to `raw`. Four sums stay in registers."""
     starts, levels, entry_cells = entries
     for number in range(len(terms)):
         term = terms[number]
-        zeros, stop = in_every_lane(np.float64(term.cells)), starts[term.slot + 1]
-        for entry in range(starts[term.slot], stop + 1):
-            place, cells = 0, zeros
-            if entry < stop:
-                place = levels[entry] + first_place
-                cells = convert(entry_cells[entry, 0], np.float64) * np.sign(term.cells)
-                zeros -= cells
-            for score in range(SCORES):
-                value = table[place, score]
-                if term.thinning >= 0 and place:
-                    value = in_every_lane(0.0)
-                    for lower in range(place + 1):
-                        value += thinnings[term.thinning, place, lower] * table[lower, score]
-                sums[term.unit, score] += cells * value
-                moments[score, _SIDES + term.side] += cells * value * value
+        slot, sign, size = np.uint32(term.slot), 1.0 if term.cells > 0 else -1.0, np.float64(term.cells)
+        a, b, c, d = size * of_zero[0], size * of_zero[1], size * of_zero[2], size * of_zero[3]
+        for entry in range(np.uint64(starts[slot]), np.uint64(starts[slot + 1])):
+            cells, row = convert(entry_cells[entry, 0], np.float64) * sign, gains[np.uint32(levels[entry])]
+            raw[np.uint32(levels[entry])] += cells
+            a, b, c, d = a + cells * row[0], b + cells * row[1], c + cells * row[2], d + cells * row[3]
+        own = sums[np.uint32(term.unit)]
+        own[0], own[1], own[2], own[3] = own[0] + a, own[1] + b, own[2] + c, own[3] + d
 
 
-@kernel
-def _regress(
-    responses: np.ndarray,
-    partners: np.ndarray,
-    precisions: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    whiteners: np.ndarray,
-    z: np.ndarray,
-    squares: np.ndarray,
-    products: np.ndarray,
+@lean_kernel
+def _add_squares(
+    raw: np.ndarray, cells: int, of_zero: np.ndarray, gains: np.ndarray, moments: np.ndarray, moment: int
 ) -> None:
-    """With P a precision and W its whitener, z is the last element of W X'Py, and squares = y'Py - |W X'Py|^2."""
-    n_columns, n_covariances = products.shape
-    for number in range(len(responses)):
-        y, whitened, left = responses[number], z[number], squares[number]
-        for column in range(n_columns):
-            for k in range(n_covariances):
-                products[column, k] = 0
-        for row in range(len(y)):
-            own, other = y[row], y[partners[row]]
-            for k in range(n_covariances):
-                whitened[k] = precisions[row, 0, k] * own + precisions[row, 1, k] * other
-                left[k] += whitened[k] * own
-            for index in range(starts[row], starts[row + 1]):
-                product, value = products[columns[index]], values[index]
-                for k in range(n_covariances):
-                    product[k] += value * whitened[k]
-        for column in range(n_columns):
-            for k in range(n_covariances):
-                whitened[k] = 0
-            for earlier in range(column + 1):
-                for k in range(n_covariances):
-                    whitened[k] += whiteners[column, earlier, k] * products[earlier, k]
-            for k in range(n_covariances):
-                left[k] -= whitened[k] * whitened[k]
+    """Add the squares of a lot's expected scores to one moment, leaving zeros in `raw`."""
+    zeros = in_every_lane(np.float64(cells))
+    for place in range(1, len(raw)):
+        found, raw[place] = raw[place], 0
+        zeros -= found
+        for score in range(SCORES):
+            value = of_zero[score] + gains[place, score]
+            moments[score, moment] += found * value * value
+    for score in range(SCORES):
+        moments[score, moment] += zeros * of_zero[score] * of_zero[score]

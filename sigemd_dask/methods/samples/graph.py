@@ -1,6 +1,6 @@
 """The test between samples as tasks: a short pass that learns how donors differ, then one over all genes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,13 +8,14 @@ import numpy as np
 from dask.delayed import Delayed
 
 from sigemd_dask.io.dataset import GeneBlock
-from sigemd_dask.kernels.samples import DETECTION, score_samples
+from sigemd_dask.kernels.sample_tests import CLASSES, Tests, weigh_scores
+from sigemd_dask.kernels.samples import DETECTION, SCORES, Scores, score_samples
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method
 from sigemd_dask.methods.batch import KEPT
 from sigemd_dask.methods.composition import yardstick_genes
 from sigemd_dask.methods.histograms import Tallied, join_batches, places_in_batches
-from sigemd_dask.methods.samples.inference import Fit
-from sigemd_dask.methods.samples.layout import Layout, lay_out
+from sigemd_dask.methods.samples.evidence import evidence_of
+from sigemd_dask.methods.samples.layout import Contrast, Layout, lay_out
 from sigemd_dask.methods.samples.prior import Evidence, Prior, fit_prior
 from sigemd_dask.methods.stages import column_stage, expression_stage
 from sigemd_dask.methods.summary import summarize
@@ -58,18 +59,20 @@ def _tallies(block: GeneBlock, layout: Layout) -> Iterator[Tallied]:
     return layout.tallier.tallies(block, *layout.tallier.levels.of(block))
 
 
-def _fits(tallied: Tallied, layout: Layout, numbers: Iterable[int]) -> Iterator[tuple[int, Fit]]:
-    for number in numbers:
-        if contrast := layout.contrasts.get(number):
-            scores = score_samples(tallied.tally, contrast.terms, contrast.strata, len(contrast.cells), layout.scales)
-            yield number, Fit(scores, contrast, tallied.constant)
+def _tests(tallied: Tallied, layout: Layout, contrast: Contrast, prior: Prior | None) -> tuple[Scores, Tests]:
+    regression = contrast.model.regression
+    prior = prior or Prior(np.zeros((CLASSES, SCORES, len(regression.lopsidedness))), 1.0, np.ones(CLASSES))
+    scores = score_samples(tallied.tally, contrast.stratification, len(contrast.units.cells), layout.scales)
+    beliefs = prior.log_chances, prior.inflation * prior.unevenness
+    return scores, weigh_scores(scores, tallied.constant, contrast.units, regression, *beliefs)
 
 
 def _evidence(block: GeneBlock, layout: Layout, numbers: range) -> dict[int, Evidence]:
-    found: dict[int, list[Evidence]] = {}
+    found: dict[int, list[Evidence]] = {number: [] for number in numbers if number in layout.contrasts}
     for tallied in _tallies(block, layout):
-        for number, fit in _fits(tallied, layout, numbers):
-            found.setdefault(number, []).append(fit.evidence())
+        for number, pieces in found.items():
+            contrast = layout.contrasts[number]
+            pieces.append(evidence_of(_tests(tallied, layout, contrast, None)[1], contrast))
     places = places_in_batches(block)
     return {number: Evidence(*(part[places] for part in _joined(pieces))) for number, pieces in found.items()}
 
@@ -105,10 +108,10 @@ def _test(block: GeneBlock, layout: Layout, priors: Priors) -> Columns:
 def _columns(tallied: Tallied, layout: Layout, priors: Priors) -> Columns:
     design, sums, constant = layout.tallier.design, tallied.tally.sums, tallied.constant
     emd, shift, log_p, zero_log_p = np.zeros((4, len(design.comparisons), len(constant)))
-    for number, fit in _fits(tallied, layout, layout.contrasts):
-        of_scores = fit.log_pvalues(priors[number])
-        log_p[number], zero_log_p[number] = fit.combine(of_scores), of_scores[:, DETECTION]
-        emd[number], shift[number] = fit.scores.distance, fit.scores.shift
+    for number, contrast in layout.contrasts.items():
+        scores, tests = _tests(tallied, layout, contrast, priors[number])
+        log_p[number], zero_log_p[number] = tests.combined, tests.log_p[DETECTION]
+        emd[number], shift[number] = scores.distance, scores.shift
     summary = summarize(sums.expression, sums.detected, design, layout.group_factors[:, None])
     summary["log2fc"][:, constant] = emd[:, constant] = shift[:, constant] = 0
     return {

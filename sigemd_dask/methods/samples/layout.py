@@ -9,7 +9,8 @@ from sigemd_dask.design import FEWEST_CELLS_IN_SAMPLE, Comparison, Design, refus
 from sigemd_dask.errors import examples
 from sigemd_dask.io.dataset import Survey
 from sigemd_dask.kernels.histogram import GROUP, REFERENCE
-from sigemd_dask.kernels.samples import SAMPLE_STRATUM, SAMPLE_TERM, Scales
+from sigemd_dask.kernels.sample_tests import UnitFacts
+from sigemd_dask.kernels.samples import SAMPLE_LOT, SAMPLE_STRATUM, SAMPLE_TERM, Scales, Stratification
 from sigemd_dask.methods.base import Findings
 from sigemd_dask.methods.covariates import Covariates, Terms
 from sigemd_dask.methods.depth import Depth
@@ -29,13 +30,9 @@ HALF_POISSON_COUNT = 30.0
 class Contrast:
     """One comparison that can be tested."""
 
-    terms: np.ndarray  # of SAMPLE_TERM, by stratum
-    strata: np.ndarray
+    stratification: Stratification
     model: Model
-    # For each unit: its side, its cells, and the variance of its mean over that of an unthinned cell.
-    side: np.ndarray
-    cells: np.ndarray
-    noise: np.ndarray
+    units: UnitFacts
 
 
 @dataclass(frozen=True)
@@ -74,8 +71,8 @@ def lay_out(design: Design, depth: Depth, covariates: Covariates | None, survey:
         except Untestable as reason:
             skipped[number] = str(reason)
             continue
-        terms, strata = _terms(units, alignment, model, thinnings, binnings)
-        contrasts[number] = Contrast(terms, strata, model, units.side, units.cells, noise)
+        stratification = _stratify(units, alignment, model, thinnings, binnings)
+        contrasts[number] = Contrast(stratification, model, UnitFacts(units.side, units.cells, noise))
         samples[number], cells[number] = units.side_sums(), units.side_sums(units.cells)
         kept[number], pairs[number] = units.side_sums(keep * units.cells) / cells[number], len(units.firsts_of_pairs)
     if not contrasts:  # before the pass, and not after it
@@ -119,9 +116,9 @@ def _unit_means(covariates: Covariates, design: Design, comparison: Comparison, 
     return terms._replace(values=means.reshape(-1, len(units.cells)))
 
 
-def _terms(
+def _stratify(
     units: Units, alignment: Alignment, model: Model, thinnings: dict[float, int], binnings: dict[float, int]
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Stratification:
     members, unit = units.members, units.of_member
     depths, step = np.unique(alignment.depth, return_inverse=True)
     keys, stratum = np.unique(members.batch * len(depths) + step, return_inverse=True)
@@ -129,16 +126,27 @@ def _terms(
     weights = (model.contrast / units.cells)[unit]
 
     terms = np.empty(len(unit), SAMPLE_TERM)
-    terms["slot"], terms["cells"], terms["unit"], terms["side"] = members.slot, members.cells, unit, units.side[unit]
+    terms["slot"], terms["cells"], terms["unit"] = members.slot, members.cells, unit
     # Less the stratum's mean weight, which takes off what the pool predicts for a unit's depths and batches.
     terms["curve_weight"] = weights - (np.bincount(stratum, weights * members.cells) / cells.clip(1))[stratum]
-    terms["thinning"] = _numbered(alignment.thinning, thinnings, first=-1)
 
-    strata = np.empty(len(keys), SAMPLE_STRATUM)
-    strata["stop"] = np.cumsum(np.bincount(stratum))
-    strata["start"] = strata["stop"] - np.bincount(stratum)
+    side, thinning = units.side[unit], _numbered(alignment.thinning, thinnings, first=-1)
+    keys_of_lots = 2 * (stratum * len(thinnings) + thinning + 1) + side
+    _, first, lot = np.unique(keys_of_lots, return_index=True, return_inverse=True)
+    lots = _spans(lot, SAMPLE_LOT)
+    lots["cells"], lots["side"], lots["thinning"] = np.bincount(lot, members.cells), side[first], thinning[first]
+    strata = _spans(stratum[first], SAMPLE_STRATUM)
     strata["cells"], strata["binning"] = cells, _numbered(depths, binnings)[keys % len(depths)]
-    return terms[np.argsort(stratum, kind="stable")], strata[cells > 1]
+    return Stratification(strata[cells > 1], lots, terms[np.argsort(lot, kind="stable")])
+
+
+def _spans(owners: np.ndarray, record: np.dtype) -> np.ndarray:
+    """A record for each owner, with the start and stop of what it owns once that is in order."""
+    sizes = np.bincount(owners)
+    spans = np.empty(len(sizes), record)
+    spans["stop"] = np.cumsum(sizes)
+    spans["start"] = spans["stop"] - sizes
+    return spans
 
 
 def _numbered(values: np.ndarray, numbers: dict[float, int], first: int = 0) -> np.ndarray:

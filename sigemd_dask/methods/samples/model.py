@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from sigemd_dask.errors import examples
 from sigemd_dask.kernels.histogram import GROUP
-from sigemd_dask.kernels.samples import Regression
+from sigemd_dask.kernels.sample_tests import Regression
 from sigemd_dask.methods.covariates import LEAST_NEW_VARIANCE, Terms, independent
 from sigemd_dask.methods.samples.units import Units
 
@@ -35,12 +35,7 @@ class Model:
     """Arrays of covariances are shares by ratios, flattened."""
 
     regression: Regression
-    paired: bool  # all samples are, and so a row of the regression is a pair's difference, and not a unit
     ratios: np.ndarray
-    degrees: int
-    log_determinants: np.ndarray  # of the restricted likelihood
-    noise_shares: np.ndarray  # sides by covariances: the part of the contrast's variance that is cells' noise
-    lopsidedness: np.ndarray  # by covariance: sum c^3 V^2 / (sum c^2 V)^1.5 for the contrast c and variances V
     contrast: np.ndarray  # each unit's weight in the effect size
     probes: np.ndarray  # contrasts of rows that are independent of each other and of every effect
 
@@ -90,14 +85,18 @@ def make_model(units: Units, noise: np.ndarray, covariates: Terms | None) -> Mod
     typical = np.searchsorted(ratios, np.median(noise)) + len(ratios) * min(2, len(shares) - 1)
     return Model(
         Regression(
-            partners, precisions, design.indptr.astype(np.int64), design.indices.astype(np.int64), design.data, whitener
+            partners,
+            precisions,
+            design.indptr.astype(np.int64),
+            design.indices.astype(np.int64),
+            design.data,
+            whitener,
+            design.shape[0] - design.shape[1],
+            np.log(determinant).sum(0) / 2 - 2 * np.log(np.diagonal(whitener)).sum(1),
+            np.stack([units.side_sums(column * noise) for column in contrast.T**2], 1),
+            (contrast**3 * (own + common * ~linked[row]) ** 2).sum(0),
         ),
-        paired,
         ratios,
-        design.shape[0] - design.shape[1],
-        np.log(determinant).sum(0) / 2 - 2 * np.log(np.diagonal(whitener)).sum(1),
-        np.stack([units.side_sums(column * noise) for column in contrast.T**2], 1),
-        (contrast**3 * (own + common * ~linked[row]) ** 2).sum(0),
         contrast[:, typical] * whitener[-1, -1, typical],
         _probes(dense, partners, precisions[..., typical], whitener[..., typical]),
     )

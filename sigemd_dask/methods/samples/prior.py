@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from sigemd_dask.kernels.sample_tests import CLASSES
 from sigemd_dask.kernels.samples import LEVEL
 
-# Classes of log2 signal. Genes beyond either end join the nearest.
-LOWEST_CLASS, CLASSES = -9, 14
 CLASS_WIDTH = 1.5
 # Genes' worth of belief that any ratio is possible, which keeps the tails heavy...
 OPEN_MIND = 1.0
@@ -32,17 +31,13 @@ class Evidence(NamedTuple):
     classes: np.ndarray  # of each gene
     deviates: np.ndarray  # genes by covariances: the size of the level's contrast, as a normal deviate
     residuals: np.ndarray  # genes by the model's probes, of the level
-    imbalances: np.ndarray  # genes by 3: see Fit._imbalances
+    imbalances: np.ndarray  # genes by 3: see evidence._imbalances
 
 
 class Prior(NamedTuple):
     log_chances: np.ndarray  # classes by scores by covariances
     inflation: float  # of every contrast's variance
     unevenness: np.ndarray  # by class: a further factor, where the smaller side's samples vary more
-
-
-def signal_classes(signal: np.ndarray) -> np.ndarray:
-    return (np.round(np.log2(signal.clip(2.0**LOWEST_CLASS))) - LOWEST_CLASS).clip(max=CLASSES - 1).astype(np.int64)
 
 
 def fit_prior(evidence: Evidence, n_ratios: int) -> Prior:
