@@ -83,6 +83,7 @@ def score_samples(tally: Tally, stratification: Stratification, n_units: int, sc
         aligned_zeros((4, BUNDLE * places)),
         aligned_zeros((2, places, SCORES * BUNDLE)),
         aligned_zeros(BUNDLE * (int(scales.bins[:, -1].max()) + 1)),
+        np.empty(len(stratification.lots), np.int64),
     )
     _score(*tally[:3], *stratification, *scales, *scores, *scratch)
     return scores
@@ -108,6 +109,7 @@ def _score(
     place_space: np.ndarray,
     table_space: np.ndarray,
     bin_space: np.ndarray,
+    tops: np.ndarray,
 ) -> None:
     by_place, by_bin = bundles(place_space), bundles(bin_space)
     pooled, difference, raw, raw_difference = by_place[0], by_place[1], by_place[2], by_place[3]
@@ -120,7 +122,7 @@ def _score(
             for number in range(stratum.start, stratum.stop):
                 lot = lots[number]
                 own_top = _pool(entries, terms[lot.start : lot.stop], raw[first_place:], raw_difference[first_place:])
-                own_top = max(own_top + first_place, 0)
+                own_top = tops[number] = max(own_top + first_place, 0)
                 _thin_into(pooled, difference, raw[: own_top + 1], raw_difference, thinnings, lot.thinning)
                 top = max(top, own_top)
             if not top:
@@ -133,14 +135,16 @@ def _score(
             highest_bin = max(highest_bin, bins[stratum.binning, top])
             mean = _make_scores(pooled[: top + 1], stratum.cells, values, table, moments)
             bundles(total)[bundle] += stratum.cells * mean
+            known = 0
             for number in range(stratum.start, stratum.stop):
-                lot = lots[number]
-                if number == stratum.start or lot.thinning != lots[number - 1].thinning:
-                    _expect(table[: top + 1], thinnings, lot.thinning, gains)
+                lot, own_top = lots[number], tops[number]
+                known = known if lot.thinning == lots[number - 1].thinning else 0
+                _expect(table[: own_top + 1], known + 1, thinnings, lot.thinning, gains)
+                known = max(known, own_top)
                 _add_scores(
                     entries, terms[lot.start : lot.stop], table[0], gains[first_place:], raw[first_place:], sums
                 )
-                _add_squares(raw[: top + 1], lot.cells, table[0], gains, moments, SIDES + lot.side)
+                _add_squares(raw[: own_top + 1], lot.cells, table[0], gains, moments, SIDES + lot.side)
             for place in range(top + 1):
                 pooled[place] = 0
         above = by_bin[0] = in_every_lane(0.0)
@@ -236,9 +240,9 @@ def _make_scores(pooled: np.ndarray, cells: int, values: np.ndarray, table: np.n
 
 
 @lean_kernel
-def _expect(table: np.ndarray, thinnings: np.ndarray, thinning: int, gains: np.ndarray) -> None:
-    """Fill in each place's expected scores under a thinning, less those of a zero."""
-    for place in range(1, len(table)):
+def _expect(table: np.ndarray, first: int, thinnings: np.ndarray, thinning: int, gains: np.ndarray) -> None:
+    """Fill in the expected scores under a thinning, less those of a zero, for the places from `first` on."""
+    for place in range(first, len(table)):
         a = b = c = d = in_every_lane(0.0)
         for lower in range(place if thinning < 0 else 0, place + 1):
             chance, row = 1.0 if thinning < 0 else thinnings[thinning, place, lower], table[lower]

@@ -95,19 +95,20 @@ def _fit(likelihoods: np.ndarray, classes: np.ndarray) -> np.ndarray:
     to_ratios = ratio_of_fold[..., None] == np.arange(n_ratios)
     smoother = np.where(np.abs(folds - folds[:, None]) == 1, SMOOTHING, 0.0)
     smoother += np.diag(1 - smoother.sum(1))
+    places = ratio_of_fold[classes] + n_ratios * np.arange(len(classes))[:, None]
     flat = np.full(len(folds), 1 / len(folds))
 
     def by_fold(shares: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(np.einsum("gsr,s->gr", likelihoods, shares), ratio_of_fold[classes], 1)
+        return np.einsum("gsr,s->gr", likelihoods, shares).take(places)
 
     def improved(prior: np.ndarray, of_genes: np.ndarray) -> np.ndarray:
-        return _normalized(_normalized(of_genes * prior).sum(0) @ smoother + OPEN_MIND * flat)
+        return _normalized(_summed_posteriors(of_genes, prior) @ smoother + OPEN_MIND * flat)
 
     common, shares = flat, np.full(n_shares, 1 / n_shares)
     for _ in range(SHARE_ROUNDS if n_shares > 1 else 0):
         common = improved(common, by_fold(shares))
         of_shares = np.einsum("gsr,gr->gs", likelihoods, (common @ to_ratios)[classes])
-        shares = _normalized(_normalized(of_shares * shares).sum(0) + OPEN_MIND)
+        shares = _normalized(_summed_posteriors(of_shares, shares) + OPEN_MIND)
     of_genes = by_fold(shares)
     for _ in range(COMMON_ROUNDS):
         common = improved(common, of_genes)
@@ -117,6 +118,11 @@ def _fit(likelihoods: np.ndarray, classes: np.ndarray) -> np.ndarray:
     for _ in range(CLASS_ROUNDS):
         priors = _normalized(nearness @ _normalized(of_genes * priors[classes]) @ smoother + LIKE_ALL * common)
     return np.einsum("cf,cfr,s->csr", priors, to_ratios, shares).reshape(CLASSES, -1)
+
+
+def _summed_posteriors(likelihoods: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Over the genes, which are the rows."""
+    return prior * np.einsum("g,gf->f", 1 / np.einsum("gf,f->g", likelihoods, prior), likelihoods)
 
 
 def _normalized(weights: np.ndarray) -> np.ndarray:
