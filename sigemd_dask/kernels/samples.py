@@ -60,7 +60,8 @@ class Scales(NamedTuple):
 
     values: np.ndarray  # by place: the expression that is scored
     bins: np.ndarray  # binnings by places
-    thinnings: np.ndarray  # thinnings by places by places
+    thinnings: np.ndarray  # thinnings by places by places; the last changes nothing
+    lowest: np.ndarray  # thinnings by places: the lowest place that has a chance
     first_place: int
 
 
@@ -100,6 +101,7 @@ def _score(
     values: np.ndarray,
     bins: np.ndarray,
     thinnings: np.ndarray,
+    lowest: np.ndarray,
     first_place: int,
     all_sums: np.ndarray,
     all_moments: np.ndarray,
@@ -123,7 +125,14 @@ def _score(
                 lot = lots[number]
                 own_top = _pool(entries, terms[lot.start : lot.stop], raw[first_place:], raw_difference[first_place:])
                 own_top = tops[number] = max(own_top + first_place, 0)
-                _thin_into(pooled, difference, raw[: own_top + 1], raw_difference, thinnings, lot.thinning)
+                _thin_into(
+                    pooled,
+                    difference,
+                    raw[: own_top + 1],
+                    raw_difference,
+                    thinnings[lot.thinning],
+                    lowest[lot.thinning],
+                )
                 top = max(top, own_top)
             if not top:
                 continue
@@ -139,7 +148,7 @@ def _score(
             for number in range(stratum.start, stratum.stop):
                 lot, own_top = lots[number], tops[number]
                 known = known if lot.thinning == lots[number - 1].thinning else 0
-                _expect(table[: own_top + 1], known + 1, thinnings, lot.thinning, gains)
+                _expect(table[: own_top + 1], known + 1, thinnings[lot.thinning], lowest[lot.thinning], gains)
                 known = max(known, own_top)
                 _add_scores(
                     entries, terms[lot.start : lot.stop], table[0], gains[first_place:], raw[first_place:], sums
@@ -179,16 +188,15 @@ def _thin_into(
     difference: np.ndarray,
     raw: np.ndarray,
     raw_difference: np.ndarray,
-    thinnings: np.ndarray,
-    thinning: int,
+    chances: np.ndarray,
+    lowest: np.ndarray,
 ) -> None:
     """Move a lot's cells to the places where thinning expects them, leaving zeros."""
     for place in range(1, len(raw)):
         cells, weighted, raw[place], raw_difference[place] = raw[place], raw_difference[place], 0, 0
-        for lower in range(place if thinning < 0 else 1, place + 1):
-            chance = 1.0 if thinning < 0 else thinnings[thinning, place, lower]
-            pooled[lower] += cells * chance
-            difference[lower] += weighted * chance
+        for lower in range(max(lowest[place], 1), place + 1):
+            pooled[lower] += cells * chances[place, lower]
+            difference[lower] += weighted * chances[place, lower]
 
 
 @lean_kernel
@@ -240,12 +248,12 @@ def _make_scores(pooled: np.ndarray, cells: int, values: np.ndarray, table: np.n
 
 
 @lean_kernel
-def _expect(table: np.ndarray, first: int, thinnings: np.ndarray, thinning: int, gains: np.ndarray) -> None:
+def _expect(table: np.ndarray, first: int, chances: np.ndarray, lowest: np.ndarray, gains: np.ndarray) -> None:
     """Fill in the expected scores under a thinning, less those of a zero, for the places from `first` on."""
     for place in range(first, len(table)):
         a = b = c = d = in_every_lane(0.0)
-        for lower in range(place if thinning < 0 else 0, place + 1):
-            chance, row = 1.0 if thinning < 0 else thinnings[thinning, place, lower], table[lower]
+        for lower in range(lowest[place], place + 1):
+            chance, row = chances[place, lower], table[lower]
             a, b, c, d = a + chance * row[0], b + chance * row[1], c + chance * row[2], d + chance * row[3]
         gains[place, 0], gains[place, 1] = a - table[0, 0], b - table[0, 1]
         gains[place, 2], gains[place, 3] = c - table[0, 2], d - table[0, 3]

@@ -155,9 +155,12 @@ def _numbered(values: np.ndarray, numbers: dict[float, int], first: int = 0) -> 
 
 
 def _scales(levels: Levels, depths: np.ndarray, thinnings: np.ndarray, bin_size: float) -> Scales:
-    bins, chances = levels.bins(depths, bin_size), levels.thinnings(2.0**-thinnings)
+    bins, first_place = levels.bins(depths, bin_size), 0
     if isinstance(levels, CountLevels):
-        return Scales(np.log2(1 + levels.typical_counts() / SOFT_COUNT), bins, chances, 0)
-    # One spare place, so that there are always the three that the scores need.
-    values = np.append(0, (np.arange(bins.shape[1] + 1) + 0.5) * bin_size)
-    return Scales(values, np.pad(bins, ((0, 0), (1, 1)), "edge"), chances, 1)
+        values = np.log2(1 + levels.typical_counts() / SOFT_COUNT)
+    else:
+        # One spare place, so that there are always the three that the scores need.
+        values = np.append(0, (np.arange(bins.shape[1] + 1) + 0.5) * bin_size)
+        bins, first_place = np.pad(bins, ((0, 0), (1, 1)), "edge"), 1
+    chances = np.array([*levels.thinnings(2.0**-thinnings), np.eye(len(values), dtype=np.float32)])
+    return Scales(values, bins, chances, (chances > 0).argmax(-1), first_place)
