@@ -151,7 +151,9 @@ def shapes():
     for data in SCREENS:
         for method in ("sigemd", "wilcoxon", "d3e", "mast"):
             options = {**GUIDES, **SOME_GENES, **({} if method == "sigemd" else {"method": method})}
-            yield beside_illico("screens", f"`{method}`", data, options)
+            case = beside_illico("screens", f"`{method}`", data, options)
+            # d3e merges each group's values with the control's, and the control grows with the screen.
+            yield replace(case, power=2) if method == "d3e" else case
         for task in ("load", "save", "report"):
             yield Case("screens", f"`{task}`", ours(task, data, "guide.sigemd"))
 

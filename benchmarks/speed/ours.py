@@ -19,6 +19,7 @@ from sigemd_dask.engine.ingestion import open_dataset
 from sigemd_dask.engine.passes import Engine
 
 NETWORK = scenarios.DATA / "networks" / "biogrid_human_4.4.232.tsv.gz"
+SCHEDULED_TASKS = 3000
 
 
 def decode(clock, store):
@@ -176,7 +177,7 @@ def cluster(clock, store, workers):
 
 
 def plan(clock, store, block_entries=6_000_000):
-    """`sd.plan` on a store with no matrix; then its graph alone, and its blocks as tasks with no work in them."""
+    """`sd.plan` on a store with no matrix; then its graph alone, and some blocks as tasks with no work in them."""
     with clock:
         # Blocks are cut as for workers with room, whatever this machine has.
         planned = sd.plan(store, "condition", block_entries=block_entries)
@@ -185,7 +186,7 @@ def plan(clock, store, block_entries=6_000_000):
     tasks, building = len(planned.table.dask), time.perf_counter() - start
     with sd.cluster("local", 2, memory_limit=0, threads_per_worker=1) as client:
         engine = Engine(replace(dataset, read=len, in_memory=True), 1, block_entries)
-        blocks = engine.map_genes("nothing", max, engine.share("setup", 0))
+        blocks = engine.map_genes("nothing", max, engine.share("setup", 0))[:SCHEDULED_TASKS]
         before = client.run_on_scheduler(time.thread_time)
         engine.compute(blocks, lambda *block: None, "Scheduling")
         busy = client.run_on_scheduler(time.thread_time) - before
