@@ -15,7 +15,6 @@ class LinearFits(NamedTuple):
     effect: np.ndarray  # of the last term
     gain: np.ndarray  # the sum of squares that the last term explains
     residual: np.ndarray
-    scatter: np.ndarray  # the sum of squares about the mean
     rank: np.ndarray
     estimable: np.ndarray  # whether the last term is
 
@@ -59,6 +58,11 @@ def add_products(
                     products[own, gene, j, k + 1] += x * features[cell, k]
 
 
+def beyond_rounding(residual: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """Of sums of squares. What rounding leaves of a perfect fit is no variance."""
+    return np.where(residual > 1e-12 * total, residual, 0)
+
+
 def fit_linear(products: np.ndarray) -> LinearFits:
     """Gauss-Jordan on the inner products of (intercept, other terms, last term, response), in the last two axes."""
     swept = np.moveaxis(products, (-2, -1), (0, 1)).copy()
@@ -70,6 +74,5 @@ def fit_linear(products: np.ndarray) -> LinearFits:
         swept -= swept[:, term, None] * row
         swept[term] = row
         rank += usable
-        # What rounding leaves of a perfect fit is no variance.
-        squares.append(np.where(swept[-1, -1] > 1e-12 * products[..., -1, -1], swept[-1, -1], 0))
-    return LinearFits(swept[0, -1], swept[-2, -1], squares[-2] - squares[-1], squares[-1], squares[0], rank, usable)
+        squares.append(beyond_rounding(swept[-1, -1], products[..., -1, -1]))
+    return LinearFits(swept[0, -1], swept[-2, -1], squares[-2] - squares[-1], squares[-1], rank, usable)

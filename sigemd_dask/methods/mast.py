@@ -4,7 +4,7 @@ One pass fits both. The prior of the linear model's variance then comes from all
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,18 +15,19 @@ from sigemd_dask.design import Design
 from sigemd_dask.errors import InputError
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.lanes import BUNDLE
-from sigemd_dask.kernels.mast import add_products, fit_linear
+from sigemd_dask.kernels.mast import add_products, beyond_rounding, fit_linear
 from sigemd_dask.kernels.zero_model import fit_models
 from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Normalization
 from sigemd_dask.methods.covariates import MOST_TERMS, Covariates, covariate_names, read_covariates
 from sigemd_dask.methods.hurdle_model import HurdleModel, make_hurdle_model
-from sigemd_dask.methods.normalization import Normalizer, map_every_gene
+from sigemd_dask.methods.normalization import Normalizer, untested_genes
 from sigemd_dask.methods.runs import in_runs
 from sigemd_dask.methods.summary import summarize
 from sigemd_dask.methods.tails import LOG_10, normal_neg_log10_p
 
 PER_MILLION = 1e6
 PRIOR_RANGE = 1e-3, 1e6  # of the prior's shape and rate
+MOST_ROUNDS = 50
 
 
 @dataclass(frozen=True)
@@ -56,28 +57,35 @@ class MAST(Method):
         model = make_hurdle_model(design, covariates, job.dataset.survey.detected)
         normalizer = engine.share("normalizer", Normalizer.of(job, PER_MILLION))
         arguments = job.shared_design, engine.share("model", model), normalizer
-        fits = map_every_gene(job, "hurdle", _fit_block, *arguments)
-
+        fits = engine.map_genes("hurdle", _fit_block, *arguments, True)
         scatter = [engine.call("scatter", _scatter, fit, part=part) for part, fit in enumerate(fits)]
+        scatter += engine.map_genes("scatter-untested", _fit_block, *arguments, False, genes=untested_genes(job))
         priors = engine.call("variance-prior", _fit_priors, scatter)
-        blocks = [engine.call("mast", _test_block, fits[part], priors, part=part) for part in range(len(engine.blocks))]
+        blocks = [engine.call("mast", _test_block, fit, priors, part=part) for part, fit in enumerate(fits)]
         skipped = engine.share("skipped", model.skipped)
         return Graph(blocks, engine.call("findings", _findings, priors, skipped, normalizer))
 
 
-def _fit_block(block: GeneBlock, design: Design, model: HurdleModel, normalizer: Normalizer) -> Columns:
-    return in_runs(block, _fit_run, design.n_populations * model.size**2, design, model, normalizer, bundle=BUNDLE)
+def _fit_block(block: GeneBlock, design: Design, model: HurdleModel, normalizer: Normalizer, tested: bool) -> Columns:
+    """Genes that are not `tested` give only what the prior needs."""
+    numbers = design.n_populations * model.size**2
+    return in_runs(block, _fit_run, numbers, design, model, normalizer, tested, bundle=BUNDLE)
 
 
-def _fit_run(block: GeneBlock, design: Design, model: HurdleModel, normalizer: Normalizer) -> Columns:
+def _fit_run(block: GeneBlock, design: Design, model: HurdleModel, normalizer: Normalizer, tested: bool) -> Columns:
     linear = normalizer.linear(block)
     logged = linear + 1
     np.log2(logged, out=logged)
     products = np.zeros((design.n_populations, len(block.genes), model.size, model.size))
     sums = np.zeros(products.shape[:2])
     add_products(block.indptr, block.cells, linear, logged, design.population, model.features, products, sums)
+    cells, total, squares = (np.add(*design.side_sums(products[..., *at])) for at in ((0, 0), (-1, 0), (-1, -1)))
+    scatter = beyond_rounding(squares - total**2 / np.maximum(cells, 1), squares)
+    found = {"scatter": scatter, "detected": cells.astype(np.int32)}
+    if not tested:
+        return found
     products += np.tril(products, -1).mT
-    return _fit_genes(model.products(products, design), model) | summarize(sums, products[..., 0, 0], design)
+    return found | _fit_genes(model.products(products, design), model) | summarize(sums, products[..., 0, 0], design)
 
 
 def _fit_genes(products: np.ndarray, model: HurdleModel) -> Columns:
@@ -99,20 +107,21 @@ def _fit_genes(products: np.ndarray, model: HurdleModel) -> Columns:
         # The fits maximise penalised likelihoods, so this can be slightly negative, as it is in R.
         "lr_discrete": np.where(np.abs(discrete) > 1e-10, discrete, 0),
         "df": (1 + (fitted & (detected > linear.rank + 1))).astype(np.int8),
-        "detected": detected.astype(np.int32),
-        "scatter": linear.scatter,
         "gain": linear.gain,
         "residual": linear.residual,
     }
 
 
-def _scatter(fit: Columns) -> tuple[np.ndarray, np.ndarray]:
-    return fit["scatter"], fit["detected"]
+def _scatter(fit: Columns) -> Columns:
+    return {name: fit[name] for name in ("scatter", "detected")}
 
 
-def _fit_priors(blocks: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    scatter, detected = (np.concatenate(arrays, 1) for arrays in zip(*blocks, strict=True))
-    return np.array([fit_variance_prior(*own) for own in zip(scatter, detected - 1, strict=True)])
+def _fit_priors(blocks: list[Columns]) -> np.ndarray:
+    def row(name: str, comparison: int) -> np.ndarray:
+        return np.concatenate([block[name][comparison] for block in blocks])
+
+    comparisons = range(len(blocks[0]["scatter"]))
+    return np.array([fit_variance_prior(row("scatter", own), row("detected", own) - 1) for own in comparisons])
 
 
 def fit_variance_prior(scatter: np.ndarray, df: np.ndarray) -> tuple[float, float]:
@@ -125,23 +134,31 @@ def fit_variance_prior(scatter: np.ndarray, df: np.ndarray) -> tuple[float, floa
     distinct, repeats = np.unique(half_df, return_counts=True)
 
     def best_rate(a: float) -> float:
-        return _least(lambda b: ((half_df * b - a * half_scatter) / (b + half_scatter)).sum())
+        """Solves h = sum (df / 2 + a) s / (b + s) = sum df / 2, for s half the scatter. 1 / h is nearly linear in b."""
+        weights, target, (lowest, highest) = (half_df + a) * half_scatter, half_df.sum(), PRIOR_RANGE
+        if not half_scatter.any():
+            return lowest
+        b = min(max(a * half_scatter.sum() / target, lowest), highest)
+        for _ in range(MOST_ROUNDS):
+            shifted = b + half_scatter
+            terms = weights / shifted
+            h = terms.sum()
+            previous, b = b, min(max(b + h * (h - target) / (target * (terms / shifted).sum()), lowest), highest)
+            if abs(b - previous) <= 1e-7 * b:
+                break
+        return b
 
     def slope(a: float) -> float:
         return repeats @ (digamma(a) - digamma(distinct + a)) + np.log1p(half_scatter / best_rate(a)).sum()
 
-    shape = _least(slope)
-    return best_rate(shape) / shape, 2 * shape
-
-
-def _least(slope: Callable[[float], float]) -> float:
-    """Where in PRIOR_RANGE a function with this slope is least."""
     lowest, highest = PRIOR_RANGE
     if slope(lowest) >= 0:
-        return lowest
-    if slope(highest) <= 0:
-        return highest
-    return math.exp(brentq(lambda log: slope(math.exp(log)), math.log(lowest), math.log(highest), xtol=1e-10))
+        shape = lowest
+    elif slope(highest) <= 0:
+        shape = highest
+    else:
+        shape = math.exp(brentq(lambda log: slope(math.exp(log)), math.log(lowest), math.log(highest), xtol=1e-10))
+    return best_rate(shape) / shape, 2 * shape
 
 
 def _test_block(fit: Columns, priors: np.ndarray) -> Columns:

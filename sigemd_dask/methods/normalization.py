@@ -44,10 +44,13 @@ class Normalizer:
         return values
 
 
+def untested_genes(job: Job) -> np.ndarray:
+    return np.setdiff1d(np.arange(job.dataset.n_genes), job.dataset.selected_genes)
+
+
 def map_every_gene(job: Job, name: str, function: Callable[..., Any], *arguments: Any) -> list[Delayed]:
     """A pass over the engine's blocks, followed by blocks of the genes that are not to be tested."""
-    others = np.setdiff1d(np.arange(job.dataset.n_genes), job.dataset.selected_genes)
     return [
         *job.engine.map_genes(name, function, *arguments),
-        *job.engine.map_genes(f"{name}-untested", function, *arguments, genes=others),
+        *job.engine.map_genes(f"{name}-untested", function, *arguments, genes=untested_genes(job)),
     ]
