@@ -109,13 +109,17 @@ def _records(folder, jobs, limit):
             os.killpg(process.pid, signal.SIGKILL)  # with the workers and commands that it started
         process.kill()
         process.join()
-        shutil.rmtree(folder / "scratch", ignore_errors=True)
+        shutil.rmtree(_scratch(folder, process.pid), ignore_errors=True)
+
+
+def _scratch(folder, pid):
+    return folder / f"scratch-{pid}"
 
 
 def _work(folder, jobs, connection):
     os.setsid()
     warnings.simplefilter("ignore")
-    os.environ["TMPDIR"] = tempfile.tempdir = str(folder / "scratch")
+    os.environ["TMPDIR"] = tempfile.tempdir = str(_scratch(folder, os.getpid()))
     with (folder / "output.log").open("a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
@@ -146,9 +150,9 @@ def _record(folder, job):
     watching = sys.modules["numba.core.event"].install_recorder("numba:compile") if module == "ours" else nullcontext()
     with watching as compilations:
         for _ in range(2):
-            shutil.rmtree(folder / "scratch", ignore_errors=True)
-            (folder / "scratch").mkdir()
-            os.chdir(folder / "scratch")
+            shutil.rmtree(tempfile.tempdir, ignore_errors=True)
+            Path(tempfile.tempdir).mkdir()
+            os.chdir(tempfile.tempdir)
             clock, start = Clock(), time.perf_counter()
             facts = task(clock, _file(folder, job), **job.options) or {}
             if clock.once or (clock.seconds if job.batch else time.perf_counter() - start) > REPEATED_UNDER:
