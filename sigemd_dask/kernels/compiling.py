@@ -13,7 +13,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -44,3 +47,17 @@ lean_kernel = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrappe
 # A kernel that Python calls and that allocates nothing. Only it may take an array that a lean kernel returns,
 # since any other would release a reference that was never counted.
 lean_entry = partial(kernel, _nrt=False)
+
+
+@intrinsic
+def prefetch(typing: Any, array: types.Array, index: types.Integer) -> Any:
+    """Ask for array[index] to be brought into the processor's cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        item = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        operands = [builder.bitcast(item, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]  # read, keep, data
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate

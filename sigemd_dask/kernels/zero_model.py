@@ -11,11 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sigemd_dask.kernels.compiling import lean_entry, lean_kernel
-from sigemd_dask.kernels.elementary import exp, log1p
+from sigemd_dask.kernels.elementary import exp, log, log1p
 from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_empty, bundles, count_true, in_every_lane, padded, where
 
 MOST_ROUNDS = 100
-TOLERANCE = 1e-8
+# A fit ends when no coefficient moves by this many of its standard errors.
+TOLERANCE = 1e-4
+# A step that moves no eta by more than this always lowers the deviance.
+LONGEST_STEP = 1.75
 
 
 class LogisticModels(NamedTuple):
@@ -26,12 +29,14 @@ class LogisticModels(NamedTuple):
     rows: np.ndarray  # of each model, without the padding
     prior_scales: np.ndarray  # models by terms, of priors centred on 0; the intercept's applies at `means`
     means: np.ndarray  # models by terms
+    extents: np.ndarray  # models by terms: the largest size of a value
+    sizes: np.ndarray  # of each model, in cells
 
 
 class LogisticFits(NamedTuple):
     coefficients: np.ndarray  # ... by terms
     covariances: np.ndarray  # ... by terms by terms
-    deviances: np.ndarray
+    deviances: np.ndarray  # with normal priors only
 
 
 def stack_models(models: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> LogisticModels:
@@ -41,8 +46,9 @@ def stack_models(models: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) ->
     designs, weights = np.zeros((*prior_scales.shape, rows.max())), np.zeros((len(rows), rows.max()))
     for number, (design, own_weights, _) in enumerate(models):
         designs[number, :, : rows[number]], weights[number, : rows[number]] = design, own_weights
-    means = np.array([np.average(design, 1, own_weights) for design, own_weights, _ in models])
-    return LogisticModels(designs, weights, rows, prior_scales, means)
+    sizes = np.array([own_weights.sum() for _, own_weights, _ in models], np.float64)
+    means = np.array([(design * own_weights).sum(1) for design, own_weights, _ in models]) / sizes[:, None]
+    return LogisticModels(designs, weights, rows, prior_scales, means, np.abs(designs).max(2), sizes)
 
 
 def fit_models(models: LogisticModels, detections: np.ndarray, cauchy: bool = True) -> LogisticFits:
@@ -50,7 +56,7 @@ def fit_models(models: LogisticModels, detections: np.ndarray, cauchy: bool = Tr
     n_models, genes, terms = detections.shape
     by_lane = np.zeros((n_models, terms, padded(genes)))
     by_lane[..., :genes] = detections.swapaxes(1, 2)
-    fits = np.empty(by_lane.shape), np.empty((n_models, terms, *by_lane.shape[1:])), np.empty((n_models, padded(genes)))
+    fits = np.empty(by_lane.shape), np.empty((n_models, terms, *by_lane.shape[1:])), np.full((n_models, padded(genes)), np.nan)
     scratch = aligned_empty((2, BUNDLE * models.weights.shape[1])), aligned_empty((terms + 4, BUNDLE * terms))
     _fit_all(*models, by_lane, cauchy, *fits, *scratch)
     return LogisticFits(*(np.moveaxis(array[..., :genes], -1, 1) for array in fits))
@@ -71,6 +77,8 @@ def _fit_all(
     rows: np.ndarray,
     prior_scales: np.ndarray,
     means: np.ndarray,
+    extents: np.ndarray,
+    sizes: np.ndarray,
     detections: np.ndarray,
     cauchy: bool,
     coefficients: np.ndarray,
@@ -82,54 +90,51 @@ def _fit_all(
     """Reweighted least squares, with the Cauchy priors as normal ones whose variances are re-estimated.
 
     With w = mu (1 - mu) and P the identity whose first row holds the terms' means, each round sets
-    V = (X'WX + P' diag(1 / sd^2) P)^-1,  b = V X'(w eta + z - mu),  sd_j^2 = (b_j^2 + V_jj + scale_j^2) / 2.
+    V = (X'WX + P' diag(1 / sd^2) P)^-1, moves b to V X'(w eta + z - mu), and sets sd_j^2 = (b_j^2 + V_jj + scale_j^2) / 2.
     """
     w, response, by_term = bundles(row_space)[0], bundles(row_space)[1], bundles(term_space)
-    found, score, prior_variance, b, covariance = by_term[0], by_term[1], by_term[2], by_term[3], by_term[4:]
-    # The start mu = (z + 1/2) / 2 has w = 3/16 in every cell, and w eta + z - mu = start (2 z - 1).
-    start, terms = 3 / 16 * math.log(3) + 1 / 4, len(b)
+    score, prior_variance, b, step, covariance = by_term[0], by_term[1], by_term[2], by_term[3], by_term[4:]
     for model in range(len(rows)):
         design, cells, scales = designs[model], weights[model, : rows[model]], prior_scales[model]
         for bundle in range(bundles(deviances).shape[1]):
-            for row in range(len(cells)):
-                w[row], response[row] = 3 / 16 * cells[row], -start * cells[row]
-            for j in range(terms):
-                found[j], prior_variance[j] = bundles(detections)[model, j, bundle], scales[j] * scales[j]
-            deviance = in_every_lane(math.inf)
-            unsolved = deviance > 0
+            found = bundles(detections)[model, :, bundle]
+            for j in range(len(b)):
+                b[j], prior_variance[j] = 0, scales[j] * scales[j]
+            b[0] = log((found[0] + 0.5) / (max(sizes[model] - found[0], 0.0) + 0.5))
+            unsolved = found[0] >= 0
             for round_ in range(MOST_ROUNDS):
-                for j in range(terms):
-                    score[j] = found[j] * (2 * start if round_ == 0 else 1.0)
+                _reweight(design, cells, b, w, response)
+                for j in range(len(b)):
+                    score[j] = found[j]
                 _normal_equations(design, len(cells), w, response, means[model], prior_variance, score, covariance)
                 _invert(covariance)
-                log_likelihood = in_every_lane(0.0)
-                for j in range(terms):
-                    total = in_every_lane(0.0)
-                    for k in range(terms):
+                length, moving = in_every_lane(0.0), found[0] < 0
+                for j in range(len(b)):
+                    total = -b[j]
+                    for k in range(len(b)):
                         total += covariance[j, k] * score[k]
-                    b[j] = total
-                    log_likelihood += total * found[j]
+                    step[j], length = total, length + abs(total) * extents[model, j]
+                    moving |= total * total >= TOLERANCE**2 * covariance[j, j]
+                share = where(unsolved, min(LONGEST_STEP / length, 1.0), 0.0)
+                for j in range(len(b)):
+                    b[j] += share * step[j]
                     if cauchy:
-                        prior_variance[j] = (total * total + covariance[j, j] + scales[j] * scales[j]) / 2
-                previous, deviance = deviance, 2 * (_reweight(design, cells, b, w, response) - log_likelihood)
+                        prior_variance[j] = (b[j] * b[j] + covariance[j, j] + scales[j] * scales[j]) / 2
 
-                solved = unsolved & (
-                    (abs(deviance - previous) < TOLERANCE * (0.1 + abs(deviance))) | (round_ == MOST_ROUNDS - 1)
-                )
+                # A gene that no cell detects is never tested, and would take the most rounds.
+                solved = unsolved & ((~moving & (round_ > 0)) | (found[0] == 0) | (round_ == MOST_ROUNDS - 1))
                 if count_true(solved):
-                    _keep(solved, deviance, bundles(deviances)[model], bundle)
-                    for j in range(terms):
-                        _keep(solved, b[j], bundles(coefficients)[model, j], bundle)
-                        for k in range(terms):
-                            _keep(solved, covariance[j, k], bundles(covariances)[model, j, k], bundle)
+                    for j in range(len(b)):
+                        for k in range(len(b)):
+                            kept = bundles(covariances)[model, j, k]
+                            kept[bundle] = where(solved, covariance[j, k], kept[bundle])
                     unsolved &= ~solved
                     if not count_true(unsolved):
                         break
-
-
-@lean_kernel
-def _keep(solved: Lanes, value: Lanes, results: np.ndarray, bundle: int) -> None:
-    results[bundle] = where(solved, value, results[bundle])
+            for j in range(len(b)):
+                bundles(coefficients)[model, j, bundle] = b[j]
+            if not cauchy:
+                bundles(deviances)[model, bundle] = _deviance(design, cells, b, found, w[: len(cells)])
 
 
 @lean_kernel
@@ -159,19 +164,38 @@ def _normal_equations(
 
 
 @lean_kernel
-def _reweight(design: np.ndarray, cells: np.ndarray, b: np.ndarray, w: np.ndarray, response: np.ndarray) -> Lanes:
-    """Set each row's w and w eta - mu, and return the sum of log(1 + e^eta) over the cells."""
+def _reweight(design: np.ndarray, cells: np.ndarray, b: np.ndarray, w: np.ndarray, response: np.ndarray) -> None:
+    """Set each row's w and w eta - mu."""
+    _predict(design, b, response[: len(cells)])
+    # In two loops, since a short chain of steps overlaps better with the next row's.
+    for row in range(len(cells)):
+        w[row] = exp(-response[row])
+    for row in range(len(cells)):
+        mu = 1 / (1 + w[row])
+        w[row] *= mu * mu * cells[row]
+        response[row] = w[row] * response[row] - mu * cells[row]
+
+
+@lean_kernel
+def _predict(design: np.ndarray, b: np.ndarray, eta: np.ndarray) -> None:
+    for row in range(len(eta)):
+        eta[row] = b[0]
+    for j in range(1, len(b)):
+        slope = b[j]
+        for row in range(len(eta)):
+            eta[row] += slope * design[j, row]
+
+
+@lean_kernel
+def _deviance(design: np.ndarray, cells: np.ndarray, b: np.ndarray, found: np.ndarray, eta: np.ndarray) -> Lanes:
+    """2 (sum log(1 + e^eta) - b'X'z)"""
+    _predict(design, b, eta)
     total = in_every_lane(0.0)
     for row in range(len(cells)):
-        eta = b[0]
-        for j in range(1, len(b)):
-            eta += b[j] * design[j, row]
-        odds = exp(-abs(eta))
-        larger = 1 / (1 + odds)
-        w[row] = odds * larger * larger * cells[row]
-        response[row] = w[row] * eta - where(eta > 0, larger, odds * larger) * cells[row]
-        total += (max(eta, 0.0) + log1p(odds)) * cells[row]
-    return total
+        total += (max(eta[row], 0.0) + log1p(exp(-abs(eta[row])))) * cells[row]
+    for j in range(len(b)):
+        total -= b[j] * found[j]
+    return 2 * total
 
 
 @lean_kernel
