@@ -4,6 +4,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from dask.system import CPU_COUNT
 
 from sigemd_dask.design import Row
 from sigemd_dask.engine.passes import Folder
@@ -24,6 +26,9 @@ from sigemd_dask.methods.correction import benjamini_hochberg
 LAST_COLUMNS = ("pvalue", "neg_log10_p", "padj", "significant")
 ROWS_AT_ONCE = 500_000
 BYTES_IN_MEMORY = 2**26
+# A piece of the table should stay in the processor's cache, but it reads from every block.
+ROWS_IN_CACHE, ROWS_PER_READ = 60_000, 1000
+MOST_THREADS = 4
 
 
 class Blocks:
@@ -36,29 +41,37 @@ class Blocks:
         self._folder = check_writable(Path(scratch or tempfile.gettempdir(), "blocks"), overwrite=True).parent
         self._folder.mkdir(parents=True, exist_ok=True)
         self._file = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY, dir=str(self._folder))  # noqa: SIM115
-        self._places: dict[int, tuple[int, int, np.dtype]] = {}  # offset, genes and record of each block
+        self._places: dict[int, tuple[int, int]] = {}  # each block's offset and genes
+        self._record: np.dtype | None = None
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
     def add(self, position: int, columns: Columns) -> None:
-        records = np.rec.fromarrays(list(columns.values()), [(name, each.dtype) for name, each in columns.items()])
-        self._places[position] = self._file.seek(0, 2), records.shape[1], records.dtype
+        if self._record is None:
+            self._record = np.dtype([(name, values.dtype) for name, values in columns.items()])
+        records = np.rec.fromarrays([columns[name] for name in self._record.names or ()], self._record)
+        self._places[position] = self._file.seek(0, 2), records.shape[1]
         with reporting_full_disk(f"the table's blocks in {self._folder}", FULL_SCRATCH_REMEDY):
             self._file.write(records.tobytes())
 
+    def __len__(self) -> int:
+        return len(self._places)
+
     def read(self, comparisons: np.ndarray) -> Columns:
         """Takes ascending numbers."""
-        runs = runs_of(comparisons)
-        blocks = [self._records(runs, *self._places[position]) for position in sorted(self._places)]
-        return {name: np.concatenate([block[name] for block in blocks], 1) for name in blocks[0].dtype.names or ()}
-
-    def _records(self, runs: list[tuple[int, int]], offset: int, genes: int, record: np.dtype) -> np.ndarray:
-        width, pieces = genes * record.itemsize, []
+        runs, places = runs_of(comparisons), [self._places[position] for position in sorted(self._places)]
+        record = np.dtype(self._record)
         with self._lock:
-            for start, stop in runs:
-                self._file.seek(offset + start * width)
-                pieces.append(self._file.read((stop - start) * width))
-        return np.frombuffer(b"".join(pieces), record).reshape(-1, genes)
+            parts = [self._bytes(runs, offset, genes * record.itemsize) for offset, genes in places]
+        records = np.concatenate(parts, 1).view(record)
+        return {name: np.ascontiguousarray(records[name]) for name in record.names or ()}
+
+    def _bytes(self, runs: list[tuple[int, int]], offset: int, width: int) -> np.ndarray:
+        pieces = []
+        for start, stop in runs:
+            self._file.seek(offset + start * width)
+            pieces.append(self._file.read((stop - start) * width))
+        return np.frombuffer(b"".join(pieces), np.uint8).reshape(-1, width)
 
 
 @dataclass(frozen=True)
@@ -88,60 +101,59 @@ class Table:
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """The table in order, in pieces of whole comparisons."""
-        genes = len(self.layout.genes)
-        for run in self._runs(len(self.rows)):
+        for run in self._runs(len(self.rows), ROWS_AT_ONCE):
             frame = self._frame(self.rows[run])
-            frame.index += run.start * genes
-            yield frame if self.layout.finish is None else self.layout.finish(frame)
+            frame.index += run.start * len(self.layout.genes)
+            yield frame
 
     def load(self) -> pd.DataFrame:
-        """The whole table. Its numbers are filled in place, since joining the pieces would hold them twice."""
-        numbers: dict[str, np.ndarray] = {}
-        texts: dict[str, list[pd.Series]] = {}
-        start = 0
-        for frame in self.frames():
-            if len(frame) == len(self):
-                return frame
-            for name, column in frame.items():
-                if isinstance(column.dtype, np.dtype):
-                    if name not in numbers:
-                        numbers[name] = np.empty(len(self), column.dtype)
-                    numbers[name][start : start + len(frame)] = column
-                else:
-                    texts.setdefault(name, []).append(column.copy())
-            start += len(frame)
-        columns = {name: pd.concat(pieces, ignore_index=True) for name, pieces in texts.items()} | numbers
-        return pd.DataFrame({name: columns[name] for name in frame.columns}, copy=False)
+        return self._frame(self.rows)
 
-    def _runs(self, comparisons: int) -> list[slice]:
-        step = max(1, ROWS_AT_ONCE // len(self.layout.genes))
+    def _runs(self, comparisons: int, rows: int) -> list[slice]:
+        step = max(1, rows // len(self.layout.genes))
         return [slice(start, start + step) for start in range(0, comparisons, step)]
 
     def _frame(self, rows: Sequence[Row]) -> pd.DataFrame:
+        """Its numbers are filled in place, since joining pieces would hold them twice."""
+        method, lock, filled = self.layout.method, threading.Lock(), Columns()
+        together = self._adjusted_together if self.layout.correct == "all" else None
+
+        def fill(run: slice) -> None:
+            for name, values in self._ordered(rows[run], together).items():
+                with lock:
+                    if name not in filled:
+                        filled[name] = np.empty((len(rows), values.shape[1]), values.dtype)
+                filled[name][run] = values
+
+        piece = min(ROWS_AT_ONCE, max(ROWS_IN_CACHE, ROWS_PER_READ * len(self.blocks)))
+        with ThreadPoolExecutor(min(CPU_COUNT, MOST_THREADS)) as pool:
+            list(pool.map(fill, self._runs(len(rows), piece)))
+        table = self._labels(rows, filled.pop("gene"))
+        for name, values in filled.items():
+            table[name] = _texts(method.labels[name], values.ravel()) if name in method.labels else values.ravel()
+        frame = pd.DataFrame(table, copy=False)
+        return frame if self.layout.finish is None else self.layout.finish(frame)
+
+    def _ordered(self, rows: Sequence[Row], together: np.ndarray | None) -> Columns:
+        """The rows' corrected columns in order of significance, with "gene" as a number."""
         method = self.layout.method
         numbers, position = np.unique([row.comparison for row in rows], return_inverse=True)
         columns, tested = self._uncorrected(numbers)
-        if self.layout.correct == "all":
-            columns["padj"] = self._adjusted_together[np.searchsorted(self._comparisons, numbers)]
-        else:
+        if together is None:
             columns["padj"] = benjamini_hochberg(columns["pvalue"], tested)
+        else:
+            columns["padj"] = together[np.searchsorted(self._comparisons, numbers)]
         columns["significant"] = columns["padj"] <= self.layout.fdr
-        columns = {name: columns[name] for name in [*(n for n in columns if n not in LAST_COLUMNS), *LAST_COLUMNS]}
+        names = [*(name for name in columns if name not in LAST_COLUMNS), *LAST_COLUMNS]
 
-        by_name, effect, significance = self._by_name, columns[method.effect], columns["neg_log10_p"]
-        order = np.empty((len(rows), len(by_name)), np.int32)
-        for index, number in enumerate(position):
-            order[index] = by_name[np.lexsort((-np.abs(effect[number, by_name]), -significance[number, by_name]))]
-
-        mirrored = np.array([row.mirrored for row in rows])
-        mirror = method.mirror({name: values[position[mirrored]] for name, values in columns.items()})
-        table = self._labels(rows, order)
-        for name in list(columns):
-            values = columns.pop(name)[position]
-            values[mirrored] = mirror[name]
-            values = np.take_along_axis(values, order, 1).ravel()
-            table[name] = _texts(method.labels[name], values) if name in method.labels else values
-        return pd.DataFrame(table, copy=False)
+        keys = zip(columns["neg_log10_p"], np.abs(columns[method.effect]), strict=True)
+        order = np.stack([_descending(self._by_name, *pair) for pair in keys])[position]
+        places = order + position[:, None] * order.shape[1]
+        columns = {name: columns[name].take(places) for name in names}
+        if any(mirrored := [row.mirrored for row in rows]):
+            for name, values in method.mirror({name: values[mirrored] for name, values in columns.items()}).items():
+                columns[name][mirrored] = values
+        return {"gene": order.astype(np.int32)} | columns
 
     def _uncorrected(self, comparisons: np.ndarray) -> tuple[Columns, np.ndarray]:
         """Their columns, and which genes count as tested."""
@@ -159,7 +171,7 @@ class Table:
     def _adjusted_together(self) -> np.ndarray:
         shape = len(self._comparisons), len(self.layout.genes)
         pvalues, tested = np.empty(shape), np.empty(shape, bool)
-        for run in self._runs(len(pvalues)):
+        for run in self._runs(len(pvalues), ROWS_AT_ONCE):
             columns, tested[run] = self._uncorrected(self._comparisons[run])
             pvalues[run] = columns["pvalue"]
         return benjamini_hochberg(pvalues.reshape(1, -1), tested.reshape(1, -1)).reshape(shape)
@@ -177,5 +189,16 @@ class Table:
         return table
 
 
+def _descending(order: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Sort by two keys, and leave ties in `order`. Three times as quick as np.lexsort, whose sorts are stable."""
+    for key in (second, first):
+        values = -key[order]
+        by_value = np.argsort(values)
+        ascending = values[by_value]
+        ranks = np.cumsum(np.append(0, (ascending[1:] != ascending[:-1]) & ~np.isnan(ascending[:-1])))
+        order = order[np.sort(ranks << 32 | by_value) & (2**32 - 1)]
+    return order
+
+
 def _texts(labels: Sequence[str], codes: np.ndarray) -> object:
-    return pd.Series(labels).take(codes).reset_index(drop=True)
+    return pd.Series(pd.Series(labels).array.take(codes), copy=False)

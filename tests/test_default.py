@@ -119,8 +119,9 @@ def test_order_of_genes_leaves_no_trace(cells, table):
     assert_same(run(cells[:, np.random.default_rng(0).permutation(cells.n_vars)].copy()).table, table)
 
 
-def test_sweeping_a_few_slots_at_a_time_leaves_no_trace(cells, table, monkeypatch):
-    monkeypatch.setattr(tally, "SCRATCH_SIZE", 100)
+@pytest.mark.parametrize("entries", [0, 0.02, 10**9])
+def test_counting_in_tables_or_by_sorting_leaves_no_trace(cells, table, monkeypatch, entries):
+    monkeypatch.setattr(tally, "DENSE_ENTRIES", entries)
     assert_same(run(cells).table, table)
 
 

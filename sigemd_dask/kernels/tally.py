@@ -24,8 +24,8 @@ from sigemd_dask.kernels.lanes import (
 CELL = np.dtype([("slot", np.int32), ("factor", np.float32), ("covariate", np.float32)], align=True)
 _SLOT_SUMS = np.dtype([("expression", np.float64), ("covariate", np.float64)], align=True)
 
-# The dense scratch of levels by slots. A bundle that needs more is swept once for each part of its slots.
-SCRATCH_SIZE = 2**19
+# A gene with this many entries for each slot and level is counted in a dense table. The others' are sorted by slot.
+DENSE_ENTRIES = 1
 # A cell's record is fetched this many entries ahead.
 LOOKAHEAD = 64
 
@@ -64,6 +64,17 @@ class Tally(NamedTuple):
     sums: Sums
 
 
+class _Space(NamedTuple):
+    """For one bundle."""
+
+    dense: np.ndarray  # the dense genes' tables of levels by slots, end to end
+    slot_of_entry: np.ndarray  # of the other genes
+    places: np.ndarray  # of their entries in `row`, by slot
+    ends: np.ndarray  # of each slot's places
+    slot_sums: np.ndarray  # of one gene
+    row: np.ndarray  # one slot's cells by level and lane
+
+
 def count_levels(counts: np.ndarray) -> np.ndarray:
     levels = np.empty(len(counts), np.uint16)
     _count_levels(counts, levels)
@@ -96,8 +107,8 @@ def tally_genes(
 ) -> Tally:
     """Tally whole bundles of genes. `spans` holds each one's first entry and its end; `amounts` are linear values."""
     n_slots, widths = len(slots.population), _widths(spans, levels)
-    sizes = spans[:, 1] - spans[:, 0]
-    room = 2 * int(np.minimum(sizes.reshape(-1, BUNDLE).sum(1), widths.reshape(-1, BUNDLE).max(1) * n_slots).sum()) + 1
+    sizes, by_bundle = spans[:, 1] - spans[:, 0], (-1, BUNDLE)
+    room = 2 * int(np.minimum(sizes.reshape(by_bundle).sum(1), widths.reshape(by_bundle).max(1) * n_slots).sum()) + 1
     shape = n_populations, len(spans)
     tally = Tally(
         np.empty((len(spans) // BUNDLE, slots.count + 1), np.int64),
@@ -105,11 +116,17 @@ def tally_genes(
         aligned_empty((room, BUNDLE), np.int32),
         Sums(np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape)),
     )
-    widest = int(widths.max())
-    rows = max(widest, min(SCRATCH_SIZE, widest * n_slots))
-    dense, alone = aligned_zeros(BUNDLE * rows, np.int32), np.zeros(min(rows, sizes.max()), np.int32)
-    scratch = dense, alone, np.zeros(n_slots, _SLOT_SUMS), np.zeros(n_slots, np.uint16)
-    _tally(spans, cell_of_entry, levels, amounts, widths, cells, *slots, *tally[:3], *tally.sums, *scratch)
+    dense_widths = np.where(sizes >= DENSE_ENTRIES * widths * n_slots, widths, 0)
+    sorted_entries = int((sizes * (dense_widths == 0)).reshape(by_bundle).sum(1).max())
+    space = _Space(
+        np.zeros(n_slots * int(dense_widths.reshape(by_bundle).sum(1).max()), np.int32),
+        np.empty(sorted_entries, np.int32),
+        np.empty(sorted_entries, np.uint32),
+        np.zeros(n_slots, np.int32),
+        np.zeros(n_slots, _SLOT_SUMS),
+        aligned_zeros(BUNDLE * int(widths.max()), np.int32),
+    )
+    _tally(spans, cell_of_entry, levels, amounts, dense_widths.reshape(by_bundle), cells, *slots, *tally[:3], *tally.sums, space)
     return tally
 
 
@@ -130,7 +147,7 @@ def _tally(
     cell_of_entry: np.ndarray,
     levels: np.ndarray,
     amounts: np.ndarray,
-    widths: np.ndarray,
+    dense_widths: np.ndarray,
     cells: np.ndarray,
     population: np.ndarray,
     member_starts: np.ndarray,
@@ -141,44 +158,47 @@ def _tally(
     detected: np.ndarray,
     expression: np.ndarray,
     covariate: np.ndarray,
-    dense: np.ndarray,
-    alone: np.ndarray,
-    slot_sums: np.ndarray,
-    tops: np.ndarray,
+    space: _Space,
 ) -> None:
     n_slots, filled = len(population), 0
-    rows, entries = bundles(dense), bundles(entry_cells)
+    row, entries = bundles(space.row), bundles(entry_cells)
     for bundle in range(len(starts)):
-        genes, own_starts, width = range(bundle * BUNDLE, (bundle + 1) * BUNDLE), starts[bundle], 1
-        for gene in genes:
-            width = max(width, widths[gene])
-        for first in range(0, n_slots, len(rows) // width):
-            swept = slot_sums[first : first + len(rows) // width]
-            for gene in genes:
-                span, lane = slice(spans[gene, 0], spans[gene, 1]), dense[gene % BUNDLE :]
-                own = cell_of_entry[span], levels[span], amounts[span]
-                # A gene with many entries is first counted alone, which takes a sixteenth of the processor's cache.
-                if widths[gene] * len(swept) <= len(own[0]):
-                    _sweep(own, cells, first, swept, alone, 1, tops[:0])
-                    _move(alone, widths[gene], len(swept), lane, tops)
-                else:
-                    _sweep(own, cells, first, swept, lane, BUNDLE, tops)
-                for index in range(len(swept) * (len(own[0]) > 0)):
-                    owner = np.uint32(population[first + index])
-                    expression[owner, gene] += swept[index].expression
-                    covariate[owner, gene] += swept[index].covariate
-                    swept[index].expression = swept[index].covariate = 0
-            for index in range(len(swept)):
-                own_starts[first + index] = filled
-                filled, found = _drain(rows[index:], len(swept), tops[index], entry_levels, entries, filled)
-                bundles(detected)[population[first + index], bundle] += convert(found, np.int64)
-                tops[index] = 0
+        own_spans, widths, own_starts = spans[bundle * BUNDLE :], dense_widths[bundle], starts[bundle]
+        table = listed = 0
+        for lane in range(BUNDLE):
+            span, gene = slice(own_spans[lane, 0], own_spans[lane, 1]), bundle * BUNDLE + lane
+            own = cell_of_entry[span], levels[span], amounts[span]
+            if widths[lane]:
+                _sweep(own, cells, space.slot_sums, space.dense[table:], n_slots, space.slot_of_entry)
+                table += widths[lane] * n_slots
+            else:
+                _sweep(own, cells, space.slot_sums, space.ends, 0, space.slot_of_entry[listed:])
+                listed += len(own[0])
+            for slot in range(n_slots if len(own[0]) else 0):
+                found, owner = space.slot_sums[slot], np.uint32(population[slot])
+                expression[owner, gene] += found.expression
+                covariate[owner, gene] += found.covariate
+                found.expression = found.covariate = 0
+
+        _sort_by_slot(own_spans, widths, levels, space)
+        start = 0
+        for slot in range(n_slots):
+            highest = _take_dense(space.dense[slot:], widths, n_slots, space.row) if table else 0
+            for index in range(np.uint64(start), np.uint64(space.ends[slot])):
+                space.row[space.places[index]] += 1
+                highest = max(highest, space.places[index] // BUNDLE)
+            start, space.ends[slot], own_starts[slot] = space.ends[slot], 0, filled
+            filled, found_cells = _drain(row[: highest + 1], entry_levels, entries, filled)
+            bundles(detected)[population[slot], bundle] += convert(found_cells, np.int64)
         own_starts[n_slots] = filled
+
         for pooled in range(len(member_starts) - 1):
+            highest = 0
             for member in range(member_starts[pooled], member_starts[pooled + 1]):
                 for entry in range(own_starts[members[member]], own_starts[members[member] + 1]):
-                    rows[entry_levels[entry]] += entries[entry, 0]
-            filled, _ = _drain(rows, 1, np.uint16(width - 1), entry_levels, entries, filled)
+                    row[entry_levels[entry]] += entries[entry, 0]
+                    highest = max(highest, entry_levels[entry])
+            filled, _ = _drain(row[: highest + 1], entry_levels, entries, filled)
             own_starts[n_slots + pooled + 1] = filled
 
 
@@ -186,46 +206,60 @@ def _tally(
 def _sweep(
     entries: tuple[np.ndarray, np.ndarray, np.ndarray],
     cells: np.ndarray,
-    first: int,
     sums: np.ndarray,
     counts: np.ndarray,
     stride: int,
-    tops: np.ndarray,
+    slot_of_entry: np.ndarray,
 ) -> None:
-    """Count by level and slot, in every `stride`-th place. Keep each slot's highest level, unless `tops` is empty."""
-    (cell_of_entry, levels, amounts), n_slots = entries, np.uint64(len(sums))
+    """Count entries at level x stride + slot. With no stride, note each one's slot too."""
+    cell_of_entry, levels, amounts = entries
     for entry in range(len(cell_of_entry)):
         prefetch(cells, cell_of_entry[np.uint64(min(entry + LOOKAHEAD, len(cell_of_entry) - 1))])
-        cell, level = cells[cell_of_entry[entry]], levels[entry]
-        # Unsigned, so that one test covers both ends and indexing needs no wrap-around.
-        slot = np.uint64(cell.slot - first)
-        if slot < n_slots:
-            expression, covariate = np.float64(amounts[entry]) * cell.factor, cell.covariate
-            counts[(level * n_slots + slot) * np.uint64(stride)] += 1
+        cell = cells[cell_of_entry[entry]]
+        slot, expression, covariate = cell.slot, np.float64(amounts[entry]) * cell.factor, cell.covariate
+        if not stride:
+            slot_of_entry[entry] = slot
+        if slot >= 0:
+            counts[np.uint64(levels[entry] * stride + slot)] += 1
             sums[slot].expression += expression
             sums[slot].covariate += covariate
-            if len(tops):
-                tops[slot] = max(tops[slot], level)
 
 
 @lean_kernel
-def _move(alone: np.ndarray, width: int, n_slots: int, lane: np.ndarray, tops: np.ndarray) -> None:
-    for level in range(width):
-        for slot in range(n_slots):
-            place = np.uint64(level * n_slots + slot)
-            if alone[place]:
-                lane[place * np.uint64(BUNDLE)], alone[place] = alone[place], 0
-                tops[slot] = max(tops[slot], level)
+def _sort_by_slot(spans: np.ndarray, dense_widths: np.ndarray, levels: np.ndarray, space: _Space) -> None:
+    """A counting sort, which turns each slot's count in `ends` into its end."""
+    total = listed = 0
+    for slot in range(len(space.ends)):
+        total, space.ends[slot] = total + space.ends[slot], total
+    for lane in range(BUNDLE):
+        if not dense_widths[lane]:
+            own, slots = levels[spans[lane, 0] : spans[lane, 1]], space.slot_of_entry[listed:]
+            for entry in range(len(own)):
+                slot = slots[entry]
+                if slot >= 0:
+                    space.places[np.uint32(space.ends[slot])] = own[entry] * BUNDLE + lane
+                    space.ends[slot] += 1
+            listed += len(own)
 
 
 @lean_kernel
-def _drain(
-    rows: np.ndarray, stride: int, top: int, levels: np.ndarray, entries: np.ndarray, filled: int
-) -> tuple[int, Lanes]:
-    """Move one slot's dense counts to the sparse entries, leaving zeros. Also returns its cells."""
+def _take_dense(dense: np.ndarray, widths: np.ndarray, n_slots: int, row: np.ndarray) -> int:
+    """Move one slot's counts from the dense tables to the row. Returns the highest level of any."""
+    place = highest = 0
+    for lane in range(BUNDLE):
+        for level in range(widths[lane]):
+            row[np.uint64(level * BUNDLE + lane)], dense[np.uint64(place)] = dense[np.uint64(place)], 0
+            place += n_slots
+        highest = max(highest, widths[lane] - 1)
+    return highest
+
+
+@lean_kernel
+def _drain(row: np.ndarray, levels: np.ndarray, entries: np.ndarray, filled: int) -> tuple[int, Lanes]:
+    """Move a row to the sparse entries, leaving zeros. Also returns its cells."""
     found = in_every_lane(np.int32(0))
-    for level in range(top + 1):
-        cells, rows[np.uint64(level * stride)] = rows[np.uint64(level * stride)], 0
+    for level in range(len(row)):
+        cells, row[level] = row[level], 0
         levels[np.uint64(filled)], entries[np.uint64(filled), 0] = level, cells
         filled += count_true(cells > 0) > 0
         found += cells
