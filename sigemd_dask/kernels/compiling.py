@@ -1,8 +1,8 @@
 """How kernels are compiled.
 
 They are serial and release the GIL: dask supplies the threads, and numba's own would abort or oversubscribe
-inside them. None uses fastmath, with which a table's last digits would depend on the processor and on whether
-the code came from the cache.
+inside them. None uses fastmath, with which a table's last digits would depend on whether the code came from
+the cache.
 """
 
 import hashlib

@@ -6,11 +6,13 @@ import numpy as np
 from numba import njit
 
 from sigemd_dask.kernels.compiling import lean_kernel
-from sigemd_dask.kernels.lanes import Lanes, convert, reinterpret, where
+from sigemd_dask.kernels.lanes import Lanes, convert, fused, reinterpret, where
 
 LOG_2 = math.log(2)
 LOG_2PI = math.log(2 * math.pi)
-_LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(256)])
+# Adding this rounds a float to a whole number, which then lies in its last bits.
+_ROUNDING = 2.0**52
+_LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(1024)])
 
 _inlined = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 
@@ -19,12 +21,12 @@ _inlined = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=T
 def exp(x: Lanes) -> Lanes:
     """e^x = 2^k e^r with |r| <= log(2)/2, to 1e-13, for x clamped to +-700."""
     x = min(max(x, -700.0), 700.0)
-    k = np.floor(x * (1 / LOG_2) + 0.5)
-    r = x - k * LOG_2
+    shifted = fused(x, 1 / LOG_2, _ROUNDING + 1023)
+    r = fused(shifted - (_ROUNDING + 1023), -LOG_2, x)
     r2 = r * r
-    even = 1 + r2 * (1 / 2 + r2 * (1 / 24 + r2 * (1 / 720 + r2 * (1 / 40320 + r2 * (1 / 3628800)))))
-    odd = 1 + r2 * (1 / 6 + r2 * (1 / 120 + r2 * (1 / 5040 + r2 * (1 / 362880 + r2 * (1 / 39916800)))))
-    return (even + r * odd) * reinterpret(reinterpret(k + (2.0**52 + 1023), np.int64) << 52, np.float64)
+    even = fused(fused(fused(fused(fused(1 / 3628800, r2, 1 / 40320), r2, 1 / 720), r2, 1 / 24), r2, 1 / 2), r2, 1.0)
+    odd = fused(fused(fused(fused(fused(1 / 39916800, r2, 1 / 362880), r2, 1 / 5040), r2, 1 / 120), r2, 1 / 6), r2, 1.0)
+    return fused(r, odd, even) * reinterpret(reinterpret(shifted, np.int64) << 52, np.float64)
 
 
 @_inlined
@@ -33,11 +35,12 @@ def log1p(x: Lanes) -> Lanes:
     halved = x > 0.4142
     s = where(halved, x - 1, x) / (x + where(halved, 3.0, 2.0))
     q = s * s
-    series = 1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q * (1 / 13 + q * (1 / 15)))))))
-    return 2 * s * series + where(halved, LOG_2, 0.0)
+    series = fused(fused(fused(1 / 15, q, 1 / 13), q, 1 / 11), q, 1 / 9)
+    series = fused(fused(fused(fused(series, q, 1 / 7), q, 1 / 5), q, 1 / 3), q, 1.0)
+    return fused(2 * s, series, where(halved, LOG_2, 0.0))
 
 
-@lean_kernel
+@_inlined
 def log(x: Lanes) -> Lanes:
     """log(2^k m) = k log(2) + log(m) with 1 <= m < 2, for a positive x that is not subnormal."""
     bits = reinterpret(x, np.int64)

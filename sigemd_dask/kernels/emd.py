@@ -20,6 +20,7 @@ from sigemd_dask.kernels.lanes import (
     bundles,
     convert,
     count_true,
+    fused,
     in_every_lane,
     where,
 )
@@ -29,9 +30,9 @@ SKIP, DROP, KEEP, ONE_FOR_GROUP, ONE_FOR_REFERENCE = range(-1, 4)
 
 # The contingency tables of a bundle's genes in one comparison, which the null's kernels read. A stratum in which
 # a permutation can change nothing for a gene holds no cells in its lane.
-TABLE_ATOM = bundle_record("pooled group", "bin")
+TABLE_ATOM = bundle_record("pooled odds group", "bin")
 # `mean` is that of the cells' bins, `fullest` is the largest atom's cells, and `weight` is the sampling weight.
-# The fields from `offset` on are the tilt's.
+# The fields from `offset` on, and an atom's `odds` against joining the group, are the tilt's.
 TABLE_STRATUM = bundle_record("pooled group mean fullest weight offset offset_step tilted_mean spread", "start stop")
 # Of each bin: sum_s (x - m a / N), and sum_s weight m.
 TABLE_COLUMN = bundle_record("excess weight")
@@ -46,8 +47,9 @@ class Table(NamedTuple):
 def table_space(histograms: Histograms) -> Table:
     """Room for the largest table."""
     n_atoms, n_bins = int(np.diff(histograms.starts).max(initial=0)), int(histograms.bins.max(initial=0)) + 1
+    n_strata = int(np.add.reduceat(np.append(histograms.bins == ZERO_BIN, False), histograms.starts[:-1], dtype=int).max())
     return Table(
-        aligned_empty(n_atoms, TABLE_ATOM), aligned_empty(n_atoms, TABLE_STRATUM), aligned_empty(n_bins, TABLE_COLUMN)
+        aligned_empty(n_atoms, TABLE_ATOM), aligned_empty(n_strata, TABLE_STRATUM), aligned_empty(n_bins, TABLE_COLUMN)
     )
 
 
@@ -127,8 +129,8 @@ def load_table(
             atom.group = x = where(varied, atom.group, 0.0)
             atom.pooled = m = where(varied, atom.pooled, 0.0)
             column = columns[np.uint64(atom.bin)]
-            column.excess += x - share * m
-            column.weight += sampling * m
+            column.excess += fused(m, -share, x)
+            column.weight = fused(m, sampling, column.weight)
 
     total = signed = difference = in_every_lane(0.0)
     for index in range(n_columns):

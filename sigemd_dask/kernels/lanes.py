@@ -10,6 +10,7 @@ A lane's result must never depend on the other lanes, or a table would depend on
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -196,20 +197,18 @@ def _define_unary(function: Any, generate: Callable[[Any, Any], Any]) -> None:
     lower_builtin(function, _Vector)(lambda context, builder, signature, arguments: generate(builder, *arguments))
 
 
-def _of_floats(name: str) -> Callable[[Any, Any], Any]:
-    def generate(builder: Any, x: Any) -> Any:
-        suffix = f"v{x.type.count}{x.type.element.intrinsic_name}"
-        declared = cgutils.get_or_insert_function(builder.module, ir.FunctionType(x.type, [x.type]), f"{name}.{suffix}")
-        return builder.call(declared, [x])
-
-    return generate
+def _llvm(name: str, builder: Any, *floats: Any) -> Any:
+    kind = floats[0].type
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
+    signature = ir.FunctionType(kind, [kind] * len(floats))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), floats)
 
 
 _define_unary(operator.neg, lambda builder, x: builder.fneg(x))
 _define_unary(operator.invert, lambda builder, x: builder.not_(x))
-_define_unary(abs, _of_floats("llvm.fabs"))
-_define_unary(math.sqrt, _of_floats("llvm.sqrt"))
-_define_unary(np.floor, _of_floats("llvm.floor"))
+_define_unary(abs, partial(_llvm, "fabs"))
+_define_unary(math.sqrt, partial(_llvm, "sqrt"))
+_define_unary(np.floor, partial(_llvm, "floor"))
 
 
 @intrinsic
@@ -235,13 +234,20 @@ def count_true(typing: Any, mask: types.Type) -> Any:
     return (types.int64(mask), generate) if isinstance(mask, _Vector) else None
 
 
-# These three take plain numbers too, so that a formula serves both.
+# These take plain numbers too, so that a formula serves both.
 
 
 @intrinsic
 def where(typing: Any, mask: types.Type, a: types.Type, b: types.Type) -> Any:
     result = _first_vector(a, b) or _like(mask, typing.unify_types(_element(a), _element(b)))
     return result(mask, result, result), lambda context, builder, _, arguments: builder.select(*arguments)
+
+
+@intrinsic
+def fused(typing: Any, a: types.Type, b: types.Type, c: types.Type) -> Any:
+    """a b + c, in one instruction where the processor has it."""
+    result = _first_vector(a, b, c) or types.float64
+    return result(result, result, result), lambda context, builder, _, arguments: _llvm("fmuladd", builder, *arguments)
 
 
 @intrinsic

@@ -25,7 +25,7 @@ CELL = np.dtype([("slot", np.int32), ("factor", np.float32), ("covariate", np.fl
 _SLOT_SUMS = np.dtype([("expression", np.float64), ("covariate", np.float64)], align=True)
 
 # A gene with this many entries for each slot and level is counted in a dense table. The others' are sorted by slot.
-DENSE_ENTRIES = 1
+DENSE_ENTRIES = 0.5
 # A cell's record is fetched this many entries ahead.
 LOOKAHEAD = 64
 

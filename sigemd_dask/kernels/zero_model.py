@@ -12,7 +12,7 @@ import numpy as np
 
 from sigemd_dask.kernels.compiling import lean_entry, lean_kernel
 from sigemd_dask.kernels.elementary import exp, log, log1p
-from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_empty, bundles, count_true, in_every_lane, padded, where
+from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_empty, bundles, count_true, fused, in_every_lane, padded, where
 
 MOST_ROUNDS = 100
 # A fit ends when no coefficient moves by this many of its standard errors.
@@ -153,13 +153,13 @@ def _normal_equations(
         # The diagonal shares the score's loop, so that two sums run side by side.
         total, own = score[j], means[j] * means[j] * intercept_precision
         for row in range(rows):
-            total += response[row] * design[j, row]
-            own += w[row] * (design[j, row] * design[j, row])
+            total = fused(response[row], design[j, row], total)
+            own = fused(w[row], design[j, row] * design[j, row], own)
         score[j], precision[j, j] = total, own + 1 / prior_variance[j] if j else own
         for k in range(j):
             total = means[j] * means[k] * intercept_precision
             for row in range(rows):
-                total += w[row] * (design[j, row] * design[k, row])
+                total = fused(w[row], design[j, row] * design[k, row], total)
             precision[j, k] = precision[k, j] = total
 
 
@@ -183,7 +183,7 @@ def _predict(design: np.ndarray, b: np.ndarray, eta: np.ndarray) -> None:
     for j in range(1, len(b)):
         slope = b[j]
         for row in range(len(eta)):
-            eta[row] += slope * design[j, row]
+            eta[row] = fused(slope, design[j, row], eta[row])
 
 
 @lean_kernel

@@ -39,7 +39,7 @@ LOG_P_RANKS_ONLY = -50.0
 def tail_log_pvalues(histograms: Histograms, zeros: np.ndarray, seed: int) -> np.ndarray:
     """The natural logarithm of each test's P(T >= observed) under permutation within strata."""
     log_p, table = np.zeros(zeros.shape), table_space(histograms)
-    spaces = table, margin_space(table), draw_space(len(table.columns)), smooth_space(len(table.columns))
+    spaces = table, margin_space(table), draw_space(len(table.columns)), smooth_space(table)
     _tail_log_pvalues(*histograms[:3], zeros, seed, *spaces, weighted_space(table), log_p)
     return log_p
 

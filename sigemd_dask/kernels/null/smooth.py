@@ -13,13 +13,13 @@ import numpy as np
 from sigemd_dask.kernels.compiling import lean_kernel
 from sigemd_dask.kernels.elementary import exp, log, log1p, scaled_normal_tail
 from sigemd_dask.kernels.emd import Table
-from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_empty, bundles, count_true, in_every_lane, where
+from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_empty, bundles, count_true, fused, in_every_lane, where
 from sigemd_dask.kernels.null.moments import Moments
 from sigemd_dask.kernels.null.tilt import saddlepoint, tilted_cells
 
 SEGMENTS = 16
-POINTS = 64
-NEWTON_STEPS = 4
+POINTS = 32
+NEWTON_STEPS = 3
 # This many deviations out, R hardly ever turns the sign of a D, and T is |L|.
 NO_EXCESS = 15
 # A tail that is this many factors of e lighter than the other is left out.
@@ -36,12 +36,13 @@ class SmoothSpace(NamedTuple):
 
     covariance: np.ndarray  # segments by segments
     below: np.ndarray  # bins by segments: how many of a segment's bins lie below a bin
+    sums: np.ndarray  # segments by strata
     by_segment: np.ndarray  # 3 by segments
     by_point: np.ndarray  # 2 by points
 
 
-def smooth_space(n_bins: int) -> SmoothSpace:
-    shapes = (SEGMENTS, SEGMENTS), (n_bins, SEGMENTS), (3, SEGMENTS), (2, POINTS)
+def smooth_space(room: Table) -> SmoothSpace:
+    shapes = (SEGMENTS, SEGMENTS), (len(room.columns), SEGMENTS), (SEGMENTS, len(room.strata) | 1), (3, SEGMENTS), (2, POINTS)
     return SmoothSpace(*(aligned_empty((rows, BUNDLE * columns)) for rows, columns in shapes))
 
 
@@ -57,7 +58,7 @@ def smooth_log_p(
     no_excess = (standard > NO_EXCESS) & (null.effective_cells > standard)
     if count_true(wanted & ~no_excess):
         _cut_segments(table.columns, bundles(space.below), by_segment)
-        _segment_covariance(table, bundles(space.below), covariance, by_segment)
+        _segment_covariance(table, bundles(space.below), bundles(space.sums), covariance, by_segment)
         _upper_ends(covariance, observed, by_segment, ends)
     lowest_end = in_every_lane(math.inf)
     for point in range(POINTS):
@@ -80,10 +81,10 @@ def smooth_log_p(
         within_reach, target = reach * (1 + 1e-9), min(observed, reach) - span / 2
         solved = far & (lowest_end <= within_reach)
         if count_true(solved):
-            own_z, own_slope, tilt = saddlepoint(table, solved, sign * target, reach, null, span)
+            own_z, own_slope = saddlepoint(table, solved, sign * target, reach, null, span)
             at_target, slope = where(solved, own_z, at_target), where(solved, own_slope, slope)
             if side == 0 and count_true(solved & doubted):
-                cells = where(solved, tilted_cells(table, tilt), 0.0)
+                cells = where(solved, tilted_cells(table), 0.0)
         bend, scale = sign * null.skewness / 6, 1 / deviation
         for point in range(POINTS):
             y = (ends[point] - span / 2) * scale
@@ -131,35 +132,33 @@ def _cut_segments(columns: np.ndarray, below: np.ndarray, by_segment: np.ndarray
 
 
 @lean_kernel
-def _segment_covariance(table: Table, below: np.ndarray, covariance: np.ndarray, by_segment: np.ndarray) -> None:
+def _segment_covariance(table: Table, below: np.ndarray, sums: np.ndarray, covariance: np.ndarray, by_segment: np.ndarray) -> None:
     """The covariance of D summed over each run, in the lower triangle.
 
     With f_k(v) the bins of run k below v and A_k = sum m f_k, a stratum adds weight (sum m f_j f_k - A_j A_k / N).
     For j < k, f_j f_k is f_k times the width of run j.
     """
-    widths, sums = by_segment[0], by_segment[1]
+    widths = by_segment[0]
+    for index in range(len(table.strata)):
+        stratum = table.strata[index]
+        scale = math.sqrt(stratum.weight / max(stratum.pooled, 1.0))
+        for k in range(0, SEGMENTS, 4):
+            a = b = c = d = in_every_lane(0.0)
+            for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
+                cells, f = table.atoms[number].pooled, below[np.uint64(table.atoms[number].bin)]
+                a, b = fused(cells, f[k], a), fused(cells, f[k + 1], b)
+                c, d = fused(cells, f[k + 2], c), fused(cells, f[k + 3], d)
+            sums[k, index], sums[k + 1, index], sums[k + 2, index], sums[k + 3, index] = scale * a, scale * b, scale * c, scale * d
     for k in range(SEGMENTS):
         first = second = in_every_lane(0.0)
         for index in range(len(table.columns)):
             weighted = table.columns[index].weight * below[index, k]
-            first += weighted
-            second += weighted * below[index, k]
-        for j in range(k):
-            covariance[k, j] = first * widths[j]
-        covariance[k, k] = second
-    for index in range(len(table.strata)):
-        stratum = table.strata[index]
-        for k in range(SEGMENTS):
-            sums[k] = 0
-        for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
-            cells, row = table.atoms[number].pooled, np.uint64(table.atoms[number].bin)
-            for k in range(SEGMENTS):
-                sums[k] += cells * below[row, k]
-        scale = stratum.weight / max(stratum.pooled, 1.0)
-        for k in range(SEGMENTS):
-            scaled = scale * sums[k]
-            for j in range(k + 1):
-                covariance[k, j] -= scaled * sums[j]
+            first, second = first + weighted, fused(weighted, below[index, k], second)
+        for j in range(k + 1):
+            value = -second if j == k else -first * widths[j]
+            for index in range(len(table.strata)):
+                value = fused(sums[k, index], sums[j, index], value)
+            covariance[k, j] = -value
 
 
 @lean_kernel
@@ -189,14 +188,14 @@ def _upper_ends(covariance: np.ndarray, observed: Lanes, by_segment: np.ndarray,
         for k in range(SEGMENTS):
             total = in_every_lane(0.0)
             for j in range(k + 1):
-                total += covariance[k, j] * _NORMAL_POINTS[pair, j]
+                total = fused(covariance[k, j], _NORMAL_POINTS[pair, j], total)
             residual[k] = total
         # Newton's steps from l = observed descend to the root, since the sum is convex and at least |l|.
         end = opposite = observed
         for _ in range(NEWTON_STEPS):
             value = slope = opposite_value = opposite_slope = in_every_lane(0.0)
             for k in range(SEGMENTS):
-                difference, opposite_difference = g[k] * end + residual[k], g[k] * opposite - residual[k]
+                difference, opposite_difference = fused(g[k], end, residual[k]), fused(g[k], opposite, -residual[k])
                 value, opposite_value = value + abs(difference), opposite_value + abs(opposite_difference)
                 slope = where(difference >= 0, slope + g[k], slope)
                 opposite_slope = where(opposite_difference >= 0, opposite_slope + g[k], opposite_slope)

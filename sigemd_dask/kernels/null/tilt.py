@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from sigemd_dask.kernels.compiling import lean_kernel
-from sigemd_dask.kernels.elementary import exp, log, log1p
+from sigemd_dask.kernels.elementary import exp, log
 from sigemd_dask.kernels.emd import Table
-from sigemd_dask.kernels.lanes import Lanes, count_true, in_every_lane, where
+from sigemd_dask.kernels.lanes import Lanes, count_true, fused, in_every_lane, where
 from sigemd_dask.kernels.null.moments import Moments
 
 MOST_STEPS = 60
@@ -68,18 +68,17 @@ def _balance(atoms: np.ndarray, stratum: np.record, theta: Lanes, unsolved: Lane
     for _ in range(MOST_STEPS):
         missing, spread, offset = stratum.group, in_every_lane(1e-300), stratum.offset
         first = centre = second = bend = in_every_lane(0.0)
+        # In two loops, since a short chain of steps overlaps better with the next atom's.
+        at_zero = theta * stratum.mean - offset
         for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
-            distance = atoms[number].bin - stratum.mean
-            odds = exp(-offset - theta * distance)
-            p = 1 / (1 + odds)
+            atoms[number].odds = exp(fused(theta, -atoms[number].bin, at_zero))
+        for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
+            distance, p = atoms[number].bin - stratum.mean, 1 / (1 + atoms[number].odds)
             cells = atoms[number].pooled * p
-            u = cells * (odds * p)
-            missing -= cells
-            first += cells * distance
-            spread += u
-            bend += u * p
-            centre += u * distance
-            second += u * distance * distance
+            u = cells * (atoms[number].odds * p)
+            missing, first = missing - cells, fused(cells, distance, first)
+            spread, bend = spread + u, fused(u, p, bend)
+            centre, second = centre + u * distance, fused(u * distance, distance, second)
         step = missing / spread
         stratum.tilted_mean = centre / spread
         stratum.offset_step = min(max(step, -OFFSET_TOLERANCE), OFFSET_TOLERANCE)
@@ -96,22 +95,24 @@ def _balance(atoms: np.ndarray, stratum: np.record, theta: Lanes, unsolved: Lane
 
 @lean_kernel
 def log_partition(table: Table, theta: Lanes) -> Lanes:
-    """sum_s [sum m log(1 + e^(offset + theta (v - mean))) - offset a]"""
+    """sum_s [sum m log(1 + e^eta) - offset a] of the solved tilt, with eta = offset + theta (v - mean)."""
     total = in_every_lane(0.0)
     for index in range(len(table.strata)):
         stratum = table.strata[index]
         total -= stratum.offset * stratum.group
+        at_zero = stratum.offset - theta * stratum.mean
         for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
-            eta = stratum.offset + theta * (table.atoms[number].bin - stratum.mean)
-            total += table.atoms[number].pooled * (max(eta, 0.0) + log1p(exp(-abs(eta))))
+            atom = table.atoms[number]
+            eta = max(fused(theta, atom.bin, at_zero), -700.0)
+            total = fused(atom.pooled, eta + log(1 + atom.odds), total)
     return total
 
 
 @lean_kernel
 def saddlepoint(
     table: Table, wanted: Lanes, target: Lanes, reach: Lanes, null: Moments, span: Lanes
-) -> tuple[Lanes, Lanes, Lanes]:
-    """Skovgaard's z, for which P(L beyond target) is the normal tail at z, its slope in |target|, and the tilt.
+) -> tuple[Lanes, Lanes]:
+    """Skovgaard's z, for which P(L beyond target) is the normal tail at z, and its slope in |target|.
 
     z = w + log(u / w) / w, with w^2 / 2 the tilt's divergence from the null and, for L on a lattice of `span`,
     u = (2 / span) sinh(span theta / 2) sqrt(V prod_s U_s / U_s at theta 0). Each U has 1 / (2 pi) added,
@@ -138,11 +139,11 @@ def saddlepoint(
         + log(max(1 - exp(-span * theta), 1e-300) / span * math.sqrt(slope))
         + log_spreads / 2
     )
-    return w + (log_u - log(w)) / w, theta / w, tilt
+    return w + (log_u - log(w)) / w, theta / w
 
 
 @lean_kernel
-def tilted_cells(table: Table, theta: Lanes) -> Lanes:
+def tilted_cells(table: Table) -> Lanes:
     """About how many cells share L's variance under the solved tilt, or 0 if most of them move L by one amount."""
     variance = fourth = movers = commonest = in_every_lane(0.0)
     for index in range(len(table.columns)):
@@ -151,8 +152,8 @@ def tilted_cells(table: Table, theta: Lanes) -> Lanes:
         stratum = table.strata[index]
         for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
             atom = table.atoms[number]
-            odds = exp(-abs(stratum.offset + theta * (atom.bin - stratum.mean)))
-            u, distance = atom.pooled * odds / ((1 + odds) * (1 + odds)), atom.bin - stratum.mean - stratum.tilted_mean
+            p = 1 / (1 + atom.odds)
+            u, distance = atom.pooled * p * (1 - p), atom.bin - stratum.mean - stratum.tilted_mean
             variance += u * distance * distance
             fourth += u * distance * distance * distance * distance
             table.columns[atom.bin].excess += where(atom.pooled < stratum.fullest, u, 0.0)
