@@ -47,7 +47,9 @@ class Table(NamedTuple):
 def table_space(histograms: Histograms) -> Table:
     """Room for the largest table."""
     n_atoms, n_bins = int(np.diff(histograms.starts).max(initial=0)), int(histograms.bins.max(initial=0)) + 1
-    n_strata = int(np.add.reduceat(np.append(histograms.bins == ZERO_BIN, False), histograms.starts[:-1], dtype=int).max())
+    n_strata = int(
+        np.add.reduceat(np.append(histograms.bins == ZERO_BIN, False), histograms.starts[:-1], dtype=int).max()
+    )
     return Table(
         aligned_empty(n_atoms, TABLE_ATOM), aligned_empty(n_strata, TABLE_STRATUM), aligned_empty(n_bins, TABLE_COLUMN)
     )

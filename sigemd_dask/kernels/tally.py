@@ -126,7 +126,18 @@ def tally_genes(
         np.zeros(n_slots, _SLOT_SUMS),
         aligned_zeros(BUNDLE * int(widths.max()), np.int32),
     )
-    _tally(spans, cell_of_entry, levels, amounts, dense_widths.reshape(by_bundle), cells, *slots, *tally[:3], *tally.sums, space)
+    _tally(
+        spans,
+        cell_of_entry,
+        levels,
+        amounts,
+        dense_widths.reshape(by_bundle),
+        cells,
+        *slots,
+        *tally[:3],
+        *tally.sums,
+        space,
+    )
     return tally
 
 

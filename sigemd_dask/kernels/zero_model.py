@@ -12,7 +12,17 @@ import numpy as np
 
 from sigemd_dask.kernels.compiling import lean_entry, lean_kernel
 from sigemd_dask.kernels.elementary import exp, log, log1p
-from sigemd_dask.kernels.lanes import BUNDLE, Lanes, aligned_empty, bundles, count_true, fused, in_every_lane, padded, where
+from sigemd_dask.kernels.lanes import (
+    BUNDLE,
+    Lanes,
+    aligned_empty,
+    bundles,
+    count_true,
+    fused,
+    in_every_lane,
+    padded,
+    where,
+)
 
 MOST_ROUNDS = 100
 # A fit ends when no coefficient moves by this many of its standard errors.
@@ -56,7 +66,11 @@ def fit_models(models: LogisticModels, detections: np.ndarray, cauchy: bool = Tr
     n_models, genes, terms = detections.shape
     by_lane = np.zeros((n_models, terms, padded(genes)))
     by_lane[..., :genes] = detections.swapaxes(1, 2)
-    fits = np.empty(by_lane.shape), np.empty((n_models, terms, *by_lane.shape[1:])), np.full((n_models, padded(genes)), np.nan)
+    fits = (
+        np.empty(by_lane.shape),
+        np.empty((n_models, terms, *by_lane.shape[1:])),
+        np.full((n_models, padded(genes)), np.nan),
+    )
     scratch = aligned_empty((2, BUNDLE * models.weights.shape[1])), aligned_empty((terms + 4, BUNDLE * terms))
     _fit_all(*models, by_lane, cauchy, *fits, *scratch)
     return LogisticFits(*(np.moveaxis(array[..., :genes], -1, 1) for array in fits))

@@ -42,7 +42,13 @@ class SmoothSpace(NamedTuple):
 
 
 def smooth_space(room: Table) -> SmoothSpace:
-    shapes = (SEGMENTS, SEGMENTS), (len(room.columns), SEGMENTS), (SEGMENTS, len(room.strata) | 1), (3, SEGMENTS), (2, POINTS)
+    shapes = (
+        (SEGMENTS, SEGMENTS),
+        (len(room.columns), SEGMENTS),
+        (SEGMENTS, len(room.strata) | 1),
+        (3, SEGMENTS),
+        (2, POINTS),
+    )
     return SmoothSpace(*(aligned_empty((rows, BUNDLE * columns)) for rows, columns in shapes))
 
 
@@ -132,7 +138,9 @@ def _cut_segments(columns: np.ndarray, below: np.ndarray, by_segment: np.ndarray
 
 
 @lean_kernel
-def _segment_covariance(table: Table, below: np.ndarray, sums: np.ndarray, covariance: np.ndarray, by_segment: np.ndarray) -> None:
+def _segment_covariance(
+    table: Table, below: np.ndarray, sums: np.ndarray, covariance: np.ndarray, by_segment: np.ndarray
+) -> None:
     """The covariance of D summed over each run, in the lower triangle.
 
     With f_k(v) the bins of run k below v and A_k = sum m f_k, a stratum adds weight (sum m f_j f_k - A_j A_k / N).
@@ -148,7 +156,12 @@ def _segment_covariance(table: Table, below: np.ndarray, sums: np.ndarray, covar
                 cells, f = table.atoms[number].pooled, below[np.uint64(table.atoms[number].bin)]
                 a, b = fused(cells, f[k], a), fused(cells, f[k + 1], b)
                 c, d = fused(cells, f[k + 2], c), fused(cells, f[k + 3], d)
-            sums[k, index], sums[k + 1, index], sums[k + 2, index], sums[k + 3, index] = scale * a, scale * b, scale * c, scale * d
+            sums[k, index], sums[k + 1, index], sums[k + 2, index], sums[k + 3, index] = (
+                scale * a,
+                scale * b,
+                scale * c,
+                scale * d,
+            )
     for k in range(SEGMENTS):
         first = second = in_every_lane(0.0)
         for index in range(len(table.columns)):
