@@ -4,7 +4,6 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.system import CPU_COUNT
 
 from sigemd_dask.design import Row
 from sigemd_dask.engine.passes import Folder
@@ -28,7 +26,6 @@ ROWS_AT_ONCE = 500_000
 BYTES_IN_MEMORY = 2**26
 # A piece of the table should stay in the processor's cache, but it reads from every block.
 ROWS_IN_CACHE, ROWS_PER_READ = 60_000, 1000
-MOST_THREADS = 4
 
 
 class Blocks:
@@ -115,34 +112,27 @@ class Table:
 
     def _frame(self, rows: Sequence[Row]) -> pd.DataFrame:
         """Its numbers are filled in place, since joining pieces would hold them twice."""
-        method, lock, filled = self.layout.method, threading.Lock(), Columns()
-        together = self._adjusted_together if self.layout.correct == "all" else None
-
-        def fill(run: slice) -> None:
-            for name, values in self._ordered(rows[run], together).items():
-                with lock:
-                    if name not in filled:
-                        filled[name] = np.empty((len(rows), values.shape[1]), values.dtype)
+        method, filled = self.layout.method, Columns()
+        for run in self._runs(len(rows), min(ROWS_AT_ONCE, max(ROWS_IN_CACHE, ROWS_PER_READ * len(self.blocks)))):
+            for name, values in self._ordered(rows[run]).items():
+                if name not in filled:
+                    filled[name] = np.empty((len(rows), values.shape[1]), values.dtype)
                 filled[name][run] = values
-
-        piece = min(ROWS_AT_ONCE, max(ROWS_IN_CACHE, ROWS_PER_READ * len(self.blocks)))
-        with ThreadPoolExecutor(min(CPU_COUNT, MOST_THREADS)) as pool:
-            list(pool.map(fill, self._runs(len(rows), piece)))
         table = self._labels(rows, filled.pop("gene"))
         for name, values in filled.items():
             table[name] = _texts(method.labels[name], values.ravel()) if name in method.labels else values.ravel()
         frame = pd.DataFrame(table, copy=False)
         return frame if self.layout.finish is None else self.layout.finish(frame)
 
-    def _ordered(self, rows: Sequence[Row], together: np.ndarray | None) -> Columns:
+    def _ordered(self, rows: Sequence[Row]) -> Columns:
         """The rows' corrected columns in order of significance, with "gene" as a number."""
         method = self.layout.method
         numbers, position = np.unique([row.comparison for row in rows], return_inverse=True)
         columns, tested = self._uncorrected(numbers)
-        if together is None:
-            columns["padj"] = benjamini_hochberg(columns["pvalue"], tested)
+        if self.layout.correct == "all":
+            columns["padj"] = self._adjusted_together[np.searchsorted(self._comparisons, numbers)]
         else:
-            columns["padj"] = together[np.searchsorted(self._comparisons, numbers)]
+            columns["padj"] = benjamini_hochberg(columns["pvalue"], tested)
         columns["significant"] = columns["padj"] <= self.layout.fdr
         names = [*(name for name in columns if name not in LAST_COLUMNS), *LAST_COLUMNS]
 
@@ -190,7 +180,7 @@ class Table:
 
 
 def _descending(order: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Sort by two keys, and leave ties in `order`. Three times as quick as np.lexsort, whose sorts are stable."""
+    """Sort by two keys, and leave ties in `order`. Quicker than np.lexsort, whose sorts are stable."""
     for key in (second, first):
         values = -key[order]
         by_value = np.argsort(values)
@@ -201,4 +191,6 @@ def _descending(order: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.
 
 
 def _texts(labels: Sequence[str], codes: np.ndarray) -> object:
-    return pd.Series(pd.Series(labels).array.take(codes), copy=False)
+    distinct = pd.Series(labels)
+    # With a type given, pandas does not search the rows for dates.
+    return pd.Series(distinct.values.take(codes), dtype=distinct.dtype, copy=False)

@@ -20,6 +20,7 @@ from sigemd_dask.engine.steps import LazyStep, Step, ancestry, substitute
 from sigemd_dask.engine.workers import active_client, check_workers, is_on_this_machine, release, with_release
 from sigemd_dask.io.dataset import Dataset, GeneBlock
 from sigemd_dask.io.scratch import Scratch
+from sigemd_dask.kernels.lanes import BUNDLE, padded
 
 BLOCK_ENTRIES = 6_000_000
 # Each block of a matrix in memory visits every cell, so a visit must find enough entries to be worth it.
@@ -27,18 +28,23 @@ ENTRIES_PER_CELL_IN_MEMORY = 48
 # A small job is still cut up, to use every core, but not into blocks that cost more to schedule than to compute.
 FEWEST_BLOCKS = 16
 SMALLEST_BLOCK = 200_000
-# One test takes about as long as reading this many entries.
-ENTRIES_PER_TEST = 100
+# In entries: what a test adds to a block's work, and to its memory.
+ENTRIES_PER_TEST, MEMORY_PER_TEST = 100, 20
 
 Folder = str | os.PathLike[str] | None
 
 
-def cut_into_blocks(genes: np.ndarray, costs: np.ndarray, budget: int) -> list[np.ndarray]:
-    """Cut genes into runs that cost at most `budget` each. A gene over the budget is a block of its own."""
+def cut_into_blocks(genes: np.ndarray, costs: np.ndarray, budget: int, multiple: int = 1) -> list[np.ndarray]:
+    """Cut genes into runs that cost at most `budget` each, and whose length is a `multiple` where one fits.
+
+    A gene over the budget is a block of its own.
+    """
     spent = np.concatenate([[0], np.cumsum(costs, dtype=np.int64)])
     blocks, start = [], 0
     while start < len(genes):
         stop = max(start + 1, int(np.searchsorted(spent, spent[start] + budget, "right")) - 1)
+        if start + multiple < stop < len(genes):
+            stop -= (stop - start) % multiple
         blocks.append(genes[start:stop])
         start = stop
     return blocks
@@ -59,9 +65,10 @@ class Engine:
         self._dataset, self._job = dataset, uuid.uuid4().hex
         self._uses: Counter[tuple[str, int]] = Counter()
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, dataset.identity)
-        self._costs = dataset.survey.entries + comparisons * ENTRIES_PER_TEST
+        self._comparisons = comparisons
         self.footprint = Footprint(dataset.n_cells, 0)
-        even_share = int(self._costs[dataset.selected_genes].sum()) // FEWEST_BLOCKS
+        costs = dataset.survey.entries[dataset.selected_genes] + comparisons * ENTRIES_PER_TEST
+        even_share = int(costs.sum()) // FEWEST_BLOCKS
         largest = max(BLOCK_ENTRIES, ENTRIES_PER_CELL_IN_MEMORY * dataset.n_cells * dataset.in_memory)
         self._usual_budget = block_entries or min(largest, max(SMALLEST_BLOCK, even_share))
         self._budget = block_entries or self._fitting_budget()
@@ -69,8 +76,16 @@ class Engine:
         self.blocks = self.blocks_of(dataset.selected_genes)
 
     def blocks_of(self, genes: np.ndarray) -> list[np.ndarray]:
-        blocks = cut_into_blocks(genes, self._costs[genes], self._budget)
-        largest = max((int(self._costs[block].sum()) for block in blocks), default=0)
+        # Part of a bundle takes as long as a whole one, so its tests alone never split it.
+        entries, tests = (
+            self._dataset.survey.entries,
+            min(self._comparisons * ENTRIES_PER_TEST, self._budget // (2 * BUNDLE)),
+        )
+        blocks = cut_into_blocks(genes, entries[genes] + tests, self._budget, BUNDLE)
+        sizes = (
+            int(entries[block].sum()) + padded(len(block)) * self._comparisons * MEMORY_PER_TEST for block in blocks
+        )
+        largest = max(sizes, default=0)
         self.footprint = replace(self.footprint, block_entries=max(self.footprint.block_entries, largest))
         return blocks
 

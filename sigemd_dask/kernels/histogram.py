@@ -23,6 +23,8 @@ from sigemd_dask.kernels.tally import Tally
 GROUP, REFERENCE = 0, 1
 ZERO_BIN = -1
 _RAW, _THINNED = 0, 1
+# In atoms. It doubles whenever it is full.
+FIRST_ROOM = 200_000
 _GOLDEN_STEP = (5**0.5 - 1) / 2
 
 # A slot's part in one side of a stratum. "Rest" is the pooled slot, and the group's own slots with sign -1.
@@ -67,8 +69,7 @@ def gather_histograms(tally: Tally, recipe: Recipe, seed: int) -> Histograms:
         aligned_empty(BUNDLE * tally.starts.shape[1], np.int32),
         np.empty(BUNDLE),
     )
-    # Memory that is never written costs nothing, so this is generous.
-    room, done = n_bundles * len(recipe.strata) * min(n_bins + 1, 32) + n_bins + 2, 0
+    room, done = min(n_bundles * len(recipe.strata) * (n_bins + 1), FIRST_ROOM) + n_bins + 2, 0
     bins, atoms = np.empty(room, np.int32), aligned_empty(room, ATOM)
     while (done := _gather(*tally[:3], *recipe, seed, done, starts, bins, atoms, survival, *scratch)) < len(starts) - 1:
         bins, atoms = np.resize(bins, 2 * len(bins)), np.resize(atoms, 2 * len(atoms))

@@ -4,7 +4,6 @@ A gene enters only through X'z, for the design X and the detection indicator z. 
 distinct rows of X and their weights, so a fit costs the same for any number of cells.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -104,7 +103,8 @@ def _fit_all(
     """Reweighted least squares, with the Cauchy priors as normal ones whose variances are re-estimated.
 
     With w = mu (1 - mu) and P the identity whose first row holds the terms' means, each round sets
-    V = (X'WX + P' diag(1 / sd^2) P)^-1, moves b to V X'(w eta + z - mu), and sets sd_j^2 = (b_j^2 + V_jj + scale_j^2) / 2.
+    V = (X'WX + P' diag(1 / sd^2) P)^-1, moves b to V X'(w eta + z - mu), and sets
+    sd_j^2 = (b_j^2 + V_jj + scale_j^2) / 2.
     """
     w, response, by_term = bundles(row_space)[0], bundles(row_space)[1], bundles(term_space)
     score, prior_variance, b, step, covariance = by_term[0], by_term[1], by_term[2], by_term[3], by_term[4:]

@@ -87,7 +87,10 @@ class Batch:
 
     def distance_columns(self) -> Columns:
         emd, shift = distances(self.histograms, self.unless_untestable(KEEP))
-        tested = np.sum([distances(*test)[0] for test in self.tests], 0)
+        tested = np.zeros(emd.shape)
+        for histograms, zeros in self.tests:
+            same = (zeros == KEEP) & (histograms is self.histograms)
+            tested += np.where(same, emd, distances(histograms, np.where(same, np.int8(SKIP), zeros))[0])
         in_bins = {"emd": emd, "shift": shift, "emd_tested": tested}
         return {name: values * self.setup.bin_size for name, values in in_bins.items()}
 

@@ -8,13 +8,20 @@ import pandas as pd
 from sigemd_dask.design import Design
 
 
-class Part(NamedTuple):
-    """One batch of one comparison that holds both sides."""
+class Parts(NamedTuple):
+    """A part is one batch of one comparison that holds both sides. They are in order of comparison."""
 
-    comparison: int
-    group: int  # a class
-    reference: int  # a class, or -1 for the rest of the pool
-    pool: int
+    comparison: np.ndarray
+    group: np.ndarray  # a class
+    reference: np.ndarray  # a class, or -1 for the rest of the pool
+    pool: np.ndarray
+
+
+def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every number of these ranges: which range it is in, and the number."""
+    lengths = stops - starts
+    which = np.repeat(np.arange(len(lengths)), lengths)
+    return which, np.arange(len(which)) + (stops - lengths.cumsum())[which]
 
 
 class Classes:
@@ -32,22 +39,18 @@ class Classes:
         self.population = (pool_keys[self.pool] // n_batches * n_groups + keys % n_groups).astype(np.int32)
         self.sizes = np.bincount(self.of_cell)
 
-        pools = self.pool.tolist()
-        class_of = {key: index for index, key in enumerate(zip(pools, (keys % n_groups).tolist(), strict=True))}
-        classes_of = pd.Series(self.population).groupby(self.population).indices
-        classes_in_pool = np.bincount(self.pool)
-        self.parts = [
-            Part(index, own, class_of.get((pools[own], reference), -1), pools[own])
-            for index, (level, group, reference) in enumerate(design.comparisons)
-            for own in classes_of[level * n_groups + group].tolist()
-            if (classes_in_pool[pools[own]] > 1 if reference < 0 else (pools[own], reference) in class_of)
-        ]
-        self._parts = np.array(self.parts, np.int64).reshape(-1, 4).T
-        self.comparison_of_part = self._parts[0]
+        level, group, reference = np.array(design.comparisons).T
+        by_population = np.argsort(self.population, kind="stable")
+        bounds = np.searchsorted(self.population[by_population], level * n_groups + group + [[0], [1]])
+        comparison, own = ranges(*bounds)
+        own, reference = by_population[own], reference[comparison]
+        other = np.where(reference < 0, -1, pd.Index(keys).get_indexer(keys[own] - group[comparison] + reference))
+        two_sided = np.where(reference < 0, np.bincount(self.pool)[self.pool[own]] > 1, other >= 0)
+        self.parts = Parts(*(column[two_sided] for column in (comparison, own, other, self.pool[own])))
 
     def side_sums(self, sums: np.ndarray) -> np.ndarray:
         """Turn sums by class (the first axis) into sides by parts."""
-        _, group, reference, pool = self._parts
+        _, group, reference, pool = self.parts
         by_pool = np.add.reduceat(sums, np.flatnonzero(np.diff(self.pool, prepend=-1)))
         rest = (reference < 0).reshape(-1, *[1] * (sums.ndim - 1))
         return np.stack([sums[group], np.where(rest, by_pool[pool] - sums[group], sums[reference])])
@@ -55,5 +58,5 @@ class Classes:
     def over_batches(self, values: np.ndarray) -> np.ndarray:
         """Sum values by part (the first axis) into values by comparison."""
         sums = np.zeros((self.n_comparisons, *values.shape[1:]))
-        np.add.at(sums, self.comparison_of_part, values)
+        np.add.at(sums, self.parts.comparison, values)
         return sums

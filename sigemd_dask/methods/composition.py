@@ -62,23 +62,25 @@ def _log_ratios(block: GeneBlock, levels: CountLevels, classes: Classes) -> np.n
 
 
 def _common_shifts(blocks: list[np.ndarray]) -> np.ndarray:
-    return np.array([common_shift(*pair) for pair in zip(*np.concatenate(blocks, 2), strict=True)])
+    return common_shifts(*np.concatenate(blocks, 2))
 
 
-def common_shift(ratios: np.ndarray, variances: np.ndarray) -> float:
-    """Tukey's biweight of the ratios, each with its own variance plus the genes' real spread; 0 unless evident."""
-    order = np.lexsort((variances, ratios))[: np.count_nonzero(~np.isnan(ratios))]
-    if len(order) < FEWEST_YARDSTICKS:
-        return 0.0
-    ratios, variances = ratios[order], variances[order]
-    centre, spread = ratios[len(ratios) // 2], 0.0
+def common_shifts(ratios: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Tukey's biweight of each row's ratios, with their own variances plus the real spread; 0 unless evident."""
+    shifts, known = np.zeros(len(ratios)), np.count_nonzero(~np.isnan(ratios), 1)
+    rows = np.flatnonzero(known >= FEWEST_YARDSTICKS)
+    if not len(rows):
+        return shifts
+    # Sorted, so that the order of the genes leaves no trace in the sums. NaN comes last.
+    ordered = np.sort(ratios[rows] + 1j * variances[rows])
+    ratios, variances, middle = ordered.real, ordered.imag, known[rows, None] // 2
+    centre, floor = np.take_along_axis(ratios, middle, 1), np.sort(variances)[:, 8:9]
     for _ in range(4):
         # The spread at which half of the genes lie within 0.8 deviations: a null's 0.67, allowing for changed genes.
-        needed = ((ratios - centre) / 0.8) ** 2 - variances
-        spread = max(0.0, np.partition(needed, len(needed) // 2)[len(needed) // 2])
-        precisions = 1 / (variances + spread + variances[np.argpartition(variances, 8)[8]])
+        spread = np.take_along_axis(np.sort(((ratios - centre) / 0.8) ** 2 - variances), middle, 1).clip(0)
+        precisions = 1 / (variances + spread + floor)
         weights = precisions * (1 - (ratios - centre) ** 2 * precisions / BIWEIGHT_CUTOFF**2).clip(0) ** 2
-        centre = weights @ ratios / weights.sum()
-    if centre**2 * weights.sum() < 2.5**2:
-        return 0.0
-    return float(centre / (1 + (spread / CONSENSUS_SPREAD**2) ** 2))
+        total = np.nansum(weights, 1, keepdims=True)
+        centre = np.nansum(weights * ratios, 1, keepdims=True) / total
+    shifts[rows] = np.where(centre**2 * total < 2.5**2, 0, centre / (1 + (spread / CONSENSUS_SPREAD**2) ** 2)).ravel()
+    return shifts

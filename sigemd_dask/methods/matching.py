@@ -13,7 +13,7 @@ import pandas as pd
 from sigemd_dask.design import Design
 from sigemd_dask.kernels.histogram import GROUP, REFERENCE, STRATUM, TERM
 from sigemd_dask.kernels.tally import Slots
-from sigemd_dask.methods.classes import Classes, Part
+from sigemd_dask.methods.classes import Classes, Parts, ranges
 
 # The finest grid of log2 depth. Strata are runs of its steps.
 STEP = 1 / 8
@@ -49,42 +49,35 @@ def match(
     """
     classes = Classes(design)
     depth = np.zeros(len(classes.cells)) if log_depth is None else log_depth[classes.cells]
-    hidden = np.zeros(len(classes.parts)) if composition is None else composition[classes.comparison_of_part]
+    hidden = np.zeros(len(classes.parts.group)) if composition is None else composition[classes.parts.comparison]
     excess, widths = _deeper_by(classes, depth, hidden, ORDINARY_SPREAD * thin)
     excess *= thin
     offsets = excess - hidden
     amounts = np.unique(np.abs(excess[excess != 0]))
 
     offset_of_class = np.zeros(len(classes.sizes))
-    offset_of_class[[part.group for part in classes.parts]] = offsets
+    offset_of_class[classes.parts.group] = offsets
     grid = _Grid(classes, depth, offset_of_class)
-    strata, terms = [np.empty(0, STRATUM)], [np.empty(0, TERM)]
-    counts, matched = np.zeros(len(design.comparisons) + 1, np.int64), np.zeros((len(design.comparisons), 2), np.int64)
-    kept, n_terms = np.zeros(matched.shape), 0
-    for part, width, deeper_by in zip(classes.parts, widths, excess, strict=True):
-        own_strata, own_terms = grid.cut(part, width)
-        own_strata["bounds"] += n_terms
-        own_strata["thinned_side"] = GROUP if deeper_by > 0 else REFERENCE
-        own_strata["thinning"] = np.searchsorted(amounts, abs(deeper_by)) if deeper_by else -1
-        # After thinning, both sides have the shallower one's depth.
-        own_terms["binning"] += round(min(deeper_by, 0) / STEP)
-        strata.append(own_strata)
-        terms.append(own_terms)
-        n_terms += len(own_terms)
-        counts[part.comparison + 1] += len(own_strata)
-        matched[part.comparison] += own_strata["cells"].sum(0)
-        kept[part.comparison] += own_strata["cells"].sum(0) * 2.0 ** np.minimum([-deeper_by, deeper_by], 0)
+    strata, part_of_stratum, terms = grid.cut(classes.parts, widths)
+    deeper_by, comparison = excess[part_of_stratum], classes.parts.comparison[part_of_stratum]
+    strata["thinned_side"] = np.where(deeper_by > 0, GROUP, REFERENCE)
+    strata["thinning"] = np.where(deeper_by, np.searchsorted(amounts, np.abs(deeper_by)), -1)
+    # After thinning, both sides have the shallower one's depth.
+    lowered = np.round(deeper_by.clip(max=0) / STEP).astype(np.int32)
+    terms["binning"] += np.repeat(lowered, strata["bounds"][:, 2] - strata["bounds"][:, 0])
 
-    all_terms = np.concatenate(terms, dtype=TERM)
-    steps, all_terms["binning"] = np.unique(all_terms["binning"], return_inverse=True)
+    matched, kept = np.zeros((len(design.comparisons), 2), np.int64), np.zeros((len(design.comparisons), 2))
+    np.add.at(matched, comparison, strata["cells"])
+    np.add.at(kept, comparison, strata["cells"] * 2.0 ** np.minimum(np.outer(deeper_by, [-1, 1]), 0))
+    steps, terms["binning"] = np.unique(terms["binning"], return_inverse=True)
     slot_of_cell = np.full(len(design.used), -1, np.int32)
     slot_of_cell[classes.cells] = grid.slot_of_cell
     return Matching(
         slot_of_cell,
         grid.slots,
-        np.cumsum(counts),
-        np.concatenate(strata, dtype=STRATUM),
-        all_terms,
+        np.searchsorted(comparison, np.arange(len(design.comparisons) + 1)),
+        strata,
+        terms,
         steps * STEP if len(steps) else np.zeros(1),
         2.0**-amounts,
         matched,
@@ -105,7 +98,7 @@ def _deeper_by(
     difference, weight = means[GROUP] - means[REFERENCE] + hidden, 1 / (1 / sizes).sum(0)
 
     total_weight, common, common_variance = (
-        classes.over_batches(values)[classes.comparison_of_part]
+        classes.over_batches(values)[classes.parts.comparison]
         for values in (weight, weight * difference, weight * variance)
     )
     common, common_variance = common / total_weight, common_variance / total_weight
@@ -139,7 +132,7 @@ class _Grid:
         sizes = np.bincount(self.slot_of_cell)
         self._class_starts = np.searchsorted(class_of_slot, np.arange(len(classes.sizes) + 1))
 
-        pooled = np.isin(classes.pool[class_of_slot], [part.pool for part in classes.parts if part.reference < 0])
+        pooled = np.isin(classes.pool[class_of_slot], classes.parts.pool[classes.parts.reference < 0])
         keys = classes.pool[class_of_slot] * shape[1] + plain
         members = np.flatnonzero(pooled)[np.argsort(keys[pooled], kind="stable")]
         pooled_keys, starts = np.unique(keys[members], return_index=True)
@@ -149,25 +142,28 @@ class _Grid:
         self._plain, self._aligned = np.concatenate([plain, pooled_keys % shape[1]]) + lowest, aligned + lowest
         self.slots = Slots(classes.population[class_of_slot], member_starts, members)
 
-    def cut(self, part: Part, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """A part's strata that hold both sides, and their terms, with `binning` as a step of depth."""
-        own = np.arange(*self._class_starts[part.group : part.group + 2])
-        if part.reference < 0:
-            added, removed = np.arange(*self._pool_starts[part.pool : part.pool + 2]), own
-        else:
-            added, removed = np.arange(*self._class_starts[part.reference : part.reference + 2]), own[:0]
-        terms = np.empty(len(own) + len(added) + len(removed), TERM)
-        terms["slot"] = np.concatenate([own, added, removed])
-        terms["sign"] = np.repeat([1, -1], [len(own) + len(added), len(removed)])
-        terms["binning"] = np.concatenate([self._aligned[own], self._plain[terms["slot"][len(own) :]]])
+    def cut(self, parts: Parts, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The strata that hold both sides, each one's part, and their terms, with `binning` as a step of depth."""
+        rest, bounds = parts.reference < 0, np.array([[0], [1]])
+        own = self._class_starts[parts.group + bounds]
+        added = np.where(rest, self._pool_starts[parts.pool + bounds], self._class_starts[parts.reference + bounds])
+        # Three runs of slots for each part: the group's, the reference's or the pool's, and those taken out again.
+        run, slots = ranges(*np.concatenate([own, added, own * rest], 1))
+        kind, part = np.divmod(run, len(widths))
+        terms = np.empty(len(slots), TERM)
+        terms["slot"], terms["sign"] = slots, np.where(kind == 2, -1, 1)
+        terms["binning"] = self._plain[slots]
+        terms["binning"][kind == 0] = self._aligned[slots[kind == 0]]
 
-        stratum = (terms["binning"] + width // 2) // width
-        half = 2 * (stratum - stratum.min()) + (np.arange(len(terms)) >= len(own))
-        cells = np.bincount(half, terms["sign"] * self._sizes[terms["slot"]], half.max() // 2 * 2 + 2).reshape(-1, 2)
+        stratum = (terms["binning"] + widths[part] // 2) // widths[part]
+        stratum -= stratum.min(initial=0)
+        per_part = stratum.max(initial=0) + 1
+        half = 2 * (part * per_part + stratum) + (kind > 0)
+        cells = np.bincount(half, terms["sign"] * self._sizes[slots], 2 * per_part * len(widths)).reshape(-1, 2)
         two_sided = cells.min(1) > 0
         order = np.lexsort((terms["binning"], half))
         order = order[two_sided[half[order] // 2]]
         strata = np.zeros(np.count_nonzero(two_sided), STRATUM)
         strata["cells"] = cells[two_sided]
         strata["bounds"] = np.searchsorted(half[order], 2 * np.flatnonzero(two_sided)[:, None] + np.arange(3))
-        return strata, terms[order]
+        return strata, np.flatnonzero(two_sided) // per_part, terms[order]

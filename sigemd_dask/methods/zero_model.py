@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import erfc
 
 from sigemd_dask.design import Comparison, Design
+from sigemd_dask.kernels.lanczos import jacobi_matrix
 from sigemd_dask.kernels.tally import Sums
 from sigemd_dask.kernels.zero_model import LogisticModels, fit_models, stack_models
 from sigemd_dask.methods.covariates import Covariates, Terms, confounding, independent
@@ -72,16 +73,17 @@ def make_zero_model(
         sides = side_rows(comparison)
         values, weights = map(np.concatenate, zip(*sides, strict=True))
         side = np.repeat([0, 1], [len(own_weights) for _, own_weights in sides])
-        means = weights @ values / weights.sum()
+        total = weights.sum()
+        means = weights @ values / total
         nodes, further = values[:, 0], (values - means)[:, 1:].T
         centre = np.full(2, means[0])
         if ignored_gaps is not None and np.isfinite(ignored_gaps[number]):
             gap = _gap(nodes, weights, 1 - side, further[names == BATCH])
-            by_side = centre + gap * (np.array([1, 0]) - np.average(1 - side, weights=weights))
-            if gap**2 >= ignored_gaps[number] ** 2 * np.average((nodes - by_side[side]) ** 2, weights=weights):
+            by_side = centre + gap * (np.array([1, 0]) - sides[0][1].sum() / total)
+            if gap**2 >= ignored_gaps[number] ** 2 * weights @ (nodes - by_side[side]) ** 2 / total:
                 centre = by_side
         centred = nodes - centre[side]
-        spread = np.sqrt(weights @ centred**2 / (weights.sum() - 1)) if np.ptp(centred) > 1e-6 else np.inf
+        spread = np.sqrt(weights @ centred**2 / (total - 1)) if np.ptp(centred) > 1e-6 else np.inf
         rows = np.vstack([np.ones(len(nodes)), 1 - side, centred / spread, further])
         scales = [INTERCEPT_SCALE, SLOPE_SCALE, *(_prior_scale(row, weights) for row in rows[2:])]
         models.append((rows, weights, np.array(scales)))
@@ -97,6 +99,10 @@ def make_zero_model(
 
 def _gap(nodes: np.ndarray, weights: np.ndarray, in_group: np.ndarray, batches: np.ndarray) -> float:
     """By how much the group's covariate exceeds the reference's in the same batch."""
+    if not len(batches):
+        return float(
+            (weights * (in_group / (weights @ in_group) - (1 - in_group) / (weights @ (1 - in_group)))) @ nodes
+        )
     rows, roots = np.vstack([in_group, np.ones(len(nodes)), batches]), np.sqrt(weights)
     return float(np.linalg.lstsq((rows * roots).T, nodes * roots)[0][0])
 
@@ -136,8 +142,9 @@ def _covariate_rows(design: Design, covariate: np.ndarray) -> Callable[[Comparis
     def of_comparison(comparison: Comparison) -> tuple[Rows, Rows]:
         level, group, reference = comparison
         of_group = np.bincount(values[design.cells_of(level, group)], minlength=width)
-        of_rest = by_level[level * width : (level + 1) * width] - of_group
-        return rows(of_group), rows(of_rest) if reference < 0 else reference_rows(level, reference)
+        if reference >= 0:
+            return rows(of_group), reference_rows(level, reference)
+        return rows(of_group), rows(by_level[level * width : (level + 1) * width] - of_group)
 
     return of_comparison
 
@@ -147,19 +154,9 @@ def quadrature(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Gauss's rule for this distribution, by the Lanczos recurrence: it is exact for polynomials up to degree 31.
     """
-    values = np.flatnonzero(counts)
+    values = np.flatnonzero(counts > 0)
     weights = counts[values].astype(np.float64)
     if len(values) <= MOST_EXACT_ROWS:
         return values.astype(np.float64), weights
-    basis, jacobi = np.zeros((NODES + 1, len(values))), np.zeros((NODES + 1, NODES + 1))
-    basis[0] = np.sqrt(weights / weights.sum())
-    for k in range(NODES):
-        vector = values * basis[k]
-        jacobi[k, k] = vector @ basis[k]
-        # Against every earlier vector, twice: outlying cells soon spoil the three-term recurrence.
-        vector -= (basis @ vector) @ basis
-        vector -= (basis @ vector) @ basis
-        jacobi[k + 1, k] = np.sqrt(vector @ vector)
-        basis[k + 1] = vector / jacobi[k + 1, k]
-    nodes, vectors = np.linalg.eigh(jacobi[:NODES, :NODES])
+    nodes, vectors = np.linalg.eigh(jacobi_matrix(values.astype(np.float64), np.sqrt(weights / weights.sum()), NODES))
     return nodes, weights.sum() * vectors[0] ** 2

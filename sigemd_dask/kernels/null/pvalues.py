@@ -22,7 +22,7 @@ LUMPY_CELLS, SMOOTH_CELLS = 3, 20
 NEAR_THE_END = 0.6
 CELLS_IN_SMALL_STRATA = 8
 ALWAYS_LUMPY_TABLES = 128
-# Past this many deviations, and in large strata, the cells that count are those under the saddlepoint's tilt.
+# Past this many deviations, in large strata and with one tail in reach, the cells that count are those under the tilt.
 FAR_OUT, CELLS_IN_LARGE_STRATA, TILTED_CELLS = 2.5, 20, 2.5
 MOST_ENUMERATED = 4096
 # Listing a table takes as long as drawing this many.
@@ -111,7 +111,8 @@ def _tail_log_pvalues(
         curved = (tested & ~lumpy) | (lumpy & (tables > MOST_ENUMERATED) & (standard > FAR_OUT))
         smooth, span = in_every_lane(-math.inf), lattice_span(table, tested & (tables > ALWAYS_LUMPY_TABLES))
         if count_true(curved):
-            doubted = curved & lumpy & ~rough & (null.stratum_cells >= CELLS_IN_LARGE_STRATA)
+            one_sided = observed > min(null.reach_up, null.reach_down)
+            doubted = curved & lumpy & ~rough & one_sided & (null.stratum_cells >= CELLS_IN_LARGE_STRATA)
             smooth, cells = smooth_log_p(table, curved, doubted, observed, null, span, smooth_room)
             smooth = where(curved, smooth, -math.inf)
             lumpy &= ~((doubted & (cells >= TILTED_CELLS)) | ((smooth > -math.inf) & (smooth < LOG_P_RANKS_ONLY)))

@@ -18,7 +18,7 @@ from sigemd_dask.kernels.null.moments import Moments
 from sigemd_dask.kernels.null.tilt import saddlepoint, tilted_cells
 
 SEGMENTS = 16
-POINTS = 32
+POINTS = 64
 NEWTON_STEPS = 3
 # This many deviations out, R hardly ever turns the sign of a D, and T is |L|.
 NO_EXCESS = 15
