@@ -163,3 +163,33 @@ def test_middle_of_the_null_against_numpys_draws(sizes, n_strata):
 def test_an_outlying_cell_does_not_make_a_null_gene_significant():
     strata = [([5] * 30 + [6] * 8 + [29], [5] * 36 + [6] * 3)]
     assert math.exp(log_p(strata)) == pytest.approx(math.exp(three_valued_log_p((5, 6, 29), (30, 8, 1), (36, 3, 0))))
+
+
+@pytest.mark.parametrize("depth_spread", [0, 0.05, 0.4])
+@pytest.mark.parametrize("n_strata", [1, 6])
+def test_tail_of_a_rare_gene_in_a_small_group(depth_spread, n_strata):
+    """The null expects one or two of its cells in the group. With equal depths their values lie on a coarse lattice."""
+    rng, ratios = np.random.default_rng(0), []
+
+    def side(size, mean):
+        depths = rng.lognormal(0, depth_spread, size // n_strata)
+        return (
+            (5 * np.log2(1 + rng.poisson(mean * depths * rng.gamma(1, 1, len(depths))) / depths)).astype(int).tolist()
+        )
+
+    for _ in range(16):
+        strata = [(side(120, 0.05), side(3000, 0.012)) for _ in range(n_strata)]
+        if 0.0005 < (expected := drawn_p(strata, 200_000)) < 0.02:
+            ratios.append(math.exp(log_p(strata)) / expected)
+    assert len(ratios) >= 4
+    assert 1 / 1.5 < min(ratios) <= max(ratios) < 1.5
+
+
+def test_drawn_permutations_vary_as_independent_ones_do():
+    """The permutations of a batch share their random numbers' keys."""
+    strata = [([0] * 30 + [5, 6, 6, 9], [0] * 300 + [4, 5, 7] * 6), ([3, 8, 12], [2, 3, 4, 5, 7, 8, 9, 11])]
+    tested = histogram(strata), first_lane()
+    counts = np.array([count_exceedances(*tested, seed, range(64))[0, 0] for seed in range(3000)])
+    p = shuffled_p(strata, 200_000, np.random.default_rng(0))
+    assert counts.mean() == pytest.approx(64 * p, rel=0.03)
+    assert counts.var() == pytest.approx(64 * p * (1 - p), rel=0.1)

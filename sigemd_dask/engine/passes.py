@@ -20,7 +20,7 @@ from sigemd_dask.engine.steps import LazyStep, Step, ancestry, substitute
 from sigemd_dask.engine.workers import active_client, check_workers, is_on_this_machine, release, with_release
 from sigemd_dask.io.dataset import Dataset, GeneBlock
 from sigemd_dask.io.scratch import Scratch
-from sigemd_dask.kernels.lanes import BUNDLE, padded
+from sigemd_dask.kernels.lanes import BUNDLE
 
 BLOCK_ENTRIES = 6_000_000
 # Each block of a matrix in memory visits every cell, so a visit must find enough entries to be worth it.
@@ -28,7 +28,7 @@ ENTRIES_PER_CELL_IN_MEMORY = 48
 # A small job is still cut up, to use every core, but not into blocks that cost more to schedule than to compute.
 FEWEST_BLOCKS = 16
 SMALLEST_BLOCK = 200_000
-# In entries: what a test adds to a block's work, and to its memory.
+# In entries: what a test adds to a block's work, and the memory that it takes while its bundle is tested.
 ENTRIES_PER_TEST, MEMORY_PER_TEST = 100, 20
 
 Folder = str | os.PathLike[str] | None
@@ -76,16 +76,12 @@ class Engine:
         self.blocks = self.blocks_of(dataset.selected_genes)
 
     def blocks_of(self, genes: np.ndarray) -> list[np.ndarray]:
+        entries = self._dataset.survey.entries
         # Part of a bundle takes as long as a whole one, so its tests alone never split it.
-        entries, tests = (
-            self._dataset.survey.entries,
-            min(self._comparisons * ENTRIES_PER_TEST, self._budget // (2 * BUNDLE)),
-        )
+        tests = min(self._comparisons * ENTRIES_PER_TEST, self._budget // (2 * BUNDLE))
         blocks = cut_into_blocks(genes, entries[genes] + tests, self._budget, BUNDLE)
-        sizes = (
-            int(entries[block].sum()) + padded(len(block)) * self._comparisons * MEMORY_PER_TEST for block in blocks
-        )
-        largest = max(sizes, default=0)
+        least = BUNDLE * self._comparisons * MEMORY_PER_TEST
+        largest = max((int(entries[block].sum()) + max(tests * len(block), least) for block in blocks), default=0)
         self.footprint = replace(self.footprint, block_entries=max(self.footprint.block_entries, largest))
         return blocks
 

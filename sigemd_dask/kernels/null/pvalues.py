@@ -156,7 +156,7 @@ def _lumpy_log_p(
 ) -> float:
     """By plain draws while they are the cheapest way, then by enumeration or weighted draws."""
     listed = tables <= MOST_ENUMERATED
-    can_weight = listed or standard < 2 or affordable(margins)
+    can_weight = listed or affordable(margins)
     most = min(MOST_DRAWS, DRAWS_PER_TABLE * tables) if can_weight else MOST_DRAWS_UNWEIGHTED
     hits = draws = 0
     # Its own stream, apart from that of a run with permutations.
@@ -170,7 +170,7 @@ def _lumpy_log_p(
         return math.log((hits + 1) / (draws + 1))
     if listed:
         return enumerated_log_p(margins, threshold)
-    if affordable(margins):
+    if can_weight:
         weighted = weighted_log_p(margins, threshold, span, state, weighted_room)
         if weighted > -math.inf:
             return weighted
