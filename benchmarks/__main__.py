@@ -70,7 +70,7 @@ def main(words=None):
         return "No case is chosen. --list names them all, and some need --long."
     names = {case.job.key: line(case) for case in CASES}
     jobs = {}
-    for case in cases:
+    for case in sorted(cases, key=lambda case: not case.targets):
         if arguments.list:
             print(f"{line(case)}: {describe(results.get(case.job.key))}")
             continue

@@ -1,4 +1,4 @@
-"""Every case that is timed, and its targets. The usual run takes them in this order."""
+"""Every case that is timed, and its targets. A run takes those with targets first, and otherwise this order."""
 
 import os
 from dataclasses import replace
@@ -33,7 +33,7 @@ DESIGNS = {
     "conditions in 20 of `batch`": {**CONDITION, "batch": "cell_type"},
     "conditions with `covariates` of 20 labels": {**CONDITION, "covariates": "cell_type"},
     "conditions by `sample`, 40 donors": DONORS,
-    "the same within 20 types": {**DONORS, "within": "cell_type"},
+    "conditions by `sample` within 20 types": {**DONORS, "within": "cell_type"},
     "20 types against the rest by `sample`": {**TYPES, "sample": "donor"},
 }
 METHODS = {
@@ -123,7 +123,7 @@ def designs():
             if data == ATLAS and number < 3:
                 continue
             targets = [TWO_GIB] if data == ATLAS else []
-            if data == ATLAS and name == "the same within 20 types":
+            if data == ATLAS and name == "conditions by `sample` within 20 types":
                 targets.append(AtMost("seconds", 30, "s"))
             case = beside_illico("designs", name, data, options, *targets)
             if data in (TINY, SMALL) and number < 2:

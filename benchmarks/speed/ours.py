@@ -178,6 +178,7 @@ def cluster(clock, store, workers):
 
 def plan(clock, store, block_entries=6_000_000):
     """`sd.plan` on a store with no matrix; then its graph alone, and some blocks as tasks with no work in them."""
+    clock.once = True
     with clock:
         # Blocks are cut as for workers with room, whatever this machine has.
         planned = sd.plan(store, "condition", block_entries=block_entries)

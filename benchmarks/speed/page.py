@@ -90,7 +90,8 @@ def _times(cases, results):
     cases = [case for case in cases if case.job.data.size in SHOWN.get(case.job.data.family, [case.job.data.size])]
     cells = {(case.name, case.job.data): _cell(case, results) for case in cases}
     columns = sorted({data for _, data in cells}, key=lambda data: (list(HEADINGS).index(data.family), data.size))
-    rows = [[name, *(cells.get((name, data), "") for data in columns)] for name in dict.fromkeys(n for n, _ in cells)]
+    names = sorted(dict.fromkeys(name for name, _ in cells), key=lambda name: not name.startswith("decoding"))
+    rows = [[name, *(cells.get((name, data), "") for data in columns)] for name in names]
     return _table(["", *map(heading, columns)], rows)
 
 

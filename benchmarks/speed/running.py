@@ -18,7 +18,7 @@ from pathlib import Path
 from sigemd_dask import InputError
 
 # Loading compiled kernels takes a few tenths of a second, which must not count in a short job.
-REPEATED_UNDER = 5
+REPEATED_UNDER = 3
 OPTIONAL = ("illico", "pdex", "scanpy", "matplotlib", "playwright", "chromium")
 
 
@@ -153,9 +153,9 @@ def _record(folder, job):
             shutil.rmtree(tempfile.tempdir, ignore_errors=True)
             Path(tempfile.tempdir).mkdir()
             os.chdir(tempfile.tempdir)
-            clock, start = Clock(), time.perf_counter()
+            clock = Clock()
             facts = task(clock, _file(folder, job), **job.options) or {}
-            if clock.once or (clock.seconds if job.batch else time.perf_counter() - start) > REPEATED_UNDER:
+            if clock.once or clock.seconds > REPEATED_UNDER:
                 break
     kernels = [event.data["dispatcher"].py_func for _, event in compilations.buffer] if compilations else []
     compiled = any(kernel.__module__.startswith("sigemd_dask") for kernel in kernels)
