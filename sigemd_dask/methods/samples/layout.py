@@ -78,6 +78,12 @@ def lay_out(design: Design, depth: Depth, covariates: Covariates | None, survey:
     if not contrasts:  # before the pass, and not after it
         refuse_if_nothing_is_left([], [(row, skipped[row.comparison]) for row in design.rows])
 
+    # In a large cohort most cells of a rare type lie in samples that are too small to be compared.
+    all_terms = [contrast.stratification.terms for contrast in contrasts.values()]
+    slot_of_cell, merged, numbers = slots.merged(np.concatenate([terms["slot"] for terms in all_terms]))
+    for terms in all_terms:
+        terms["slot"] = numbers[terms["slot"]]
+
     notes = list(depth.notes)
     if too_small:
         names = examples(design.sample.labels[code] for code in sorted(too_small))
@@ -90,7 +96,7 @@ def lay_out(design: Design, depth: Depth, covariates: Covariates | None, survey:
     }
     findings = Findings(tuple(notes), skipped, depth.details, {"samples_paired": pairs} | by_comparison)
     return Layout(
-        Tallier(design, depth.levels, cell_records(slots.slot_of_cell, depth.levels, depth.covariate), slots.slots),
+        Tallier(design, depth.levels, cell_records(slot_of_cell, depth.levels, depth.covariate), merged),
         _scales(depth.levels, np.array(list(binnings)), np.array(list(thinnings)[1:]), bin_size),
         contrasts,
         bin_size,

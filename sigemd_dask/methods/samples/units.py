@@ -151,6 +151,23 @@ class SampleSlots:
                 return Units(members, codes, of_member, cells, np.concatenate(too_small))
             members = members.where(usable)
 
+    def merged(self, named: np.ndarray) -> tuple[np.ndarray, Slots, np.ndarray]:
+        """Fewer slots: those that are not `named` merge within a population and pool, and such pools go.
+
+        Returns each cell's slot, the slots, and the new number of each named one.
+        """
+        population, member_starts, members = self.slots
+        n_own = len(population)
+        is_named = np.bincount(named, minlength=self.slots.count) > 0
+        pool_numbers = np.cumsum(is_named[n_own:]) - 1
+        pool = np.full(n_own, -1)
+        pool[members] = np.repeat(np.where(is_named[n_own:], pool_numbers, -1), np.diff(member_starts))
+        own = _number(population, np.where(is_named[:n_own], np.arange(n_own), -1), pool)
+        first = _representatives(own)
+        by_pool, sizes = np.argsort(pool[first], kind="stable"), np.bincount(pool[first] + 1)
+        slots = Slots(population[first], np.cumsum(sizes) - sizes[0], by_pool[sizes[0] :])
+        return np.append(own, -1)[self.slot_of_cell], slots, np.append(own, len(first) + pool_numbers)
+
     def _members(self, comparison: Comparison) -> Members:
         def slots_of(group: int) -> np.ndarray:
             population = comparison.level * self._groups + group
