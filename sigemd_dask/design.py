@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -98,6 +98,12 @@ class Design:
     @cached_property
     def side_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         return self.side_sums(self.population_sums())
+
+    def narrowed(self, comparisons: slice) -> "Design":
+        """With only these comparisons, for sums by side. It shares the arrays of cells, and has no rows."""
+        narrow = replace(self, comparisons=self.comparisons[comparisons], rows=())
+        vars(narrow)["side_sizes"] = tuple(sizes[comparisons] for sizes in self.side_sizes)
+        return narrow
 
     def side_cells(self, comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the group's cells and of the reference's."""

@@ -11,8 +11,9 @@ from statsmodels.stats.multitest import multipletests
 
 import sigemd_dask as sd
 from benchmarks.scenarios import logged, thin
-from sigemd_dask.kernels import tally
+from sigemd_dask.kernels import histogram, tally
 from sigemd_dask.kernels.zero_model import fit_logistic
+from sigemd_dask.methods import batch
 from tests.generated import as_anndata, by_gene, droplets, run
 
 
@@ -117,6 +118,18 @@ def test_layout_leaves_no_trace(cells, table, convert):
 
 def test_order_of_genes_leaves_no_trace(cells, table):
     assert_same(run(cells[:, np.random.default_rng(0).permutation(cells.n_vars)].copy()).table, table)
+
+
+@pytest.mark.parametrize("options", [{}, {"batch": "kind"}, {"method": "sigemd-2018"}])
+def test_taking_the_comparisons_in_pieces_leaves_no_trace(cells, monkeypatch, options):
+    whole = run(cells, **options).table
+    monkeypatch.setattr(batch, "COMPARISONS_AT_ONCE", 2)
+    assert_same(run(cells, **options).table, whole)
+
+
+def test_histograms_that_outgrow_their_room_leave_no_trace(cells, table, monkeypatch):
+    monkeypatch.setattr(histogram, "FIRST_ROOM", 1)
+    assert_same(run(cells).table, table)
 
 
 @pytest.mark.parametrize("entries", [0, 0.02, 10**9])

@@ -69,7 +69,7 @@ def gather_histograms(tally: Tally, recipe: Recipe, seed: int) -> Histograms:
         aligned_empty(BUNDLE * tally.starts.shape[1], np.int32),
         np.empty(BUNDLE),
     )
-    room, done = min(n_bundles * len(recipe.strata) * (n_bins + 1), FIRST_ROOM) + n_bins + 2, 0
+    room, done = min(n_bundles * int(np.ptp(recipe.stratum_starts)) * (n_bins + 1), FIRST_ROOM) + n_bins + 2, 0
     bins, atoms = np.empty(room, np.int32), aligned_empty(room, ATOM)
     while (done := _gather(*tally[:3], *recipe, seed, done, starts, bins, atoms, survival, *scratch)) < len(starts) - 1:
         bins, atoms = np.resize(bins, 2 * len(bins)), np.resize(atoms, 2 * len(atoms))

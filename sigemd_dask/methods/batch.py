@@ -1,12 +1,15 @@
 """The stages that both forms of SigEMD run on a few genes: histograms, zero model and distance."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sigemd_dask.design import Design
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.emd import DROP, KEEP, SKIP, distances
 from sigemd_dask.kernels.histogram import ZERO_BIN, Histograms, gather_histograms
@@ -19,6 +22,8 @@ from sigemd_dask.methods.zero_model import LEVEL, ZeroModel
 
 # The codes of the `zeros` column.
 DROPPED, KEPT, IMPUTED = range(3)
+# A bundle's histograms take up to 25 kB for each comparison.
+COMPARISONS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -34,14 +39,39 @@ class Setup:
     findings: Findings
     imputer: Any = None  # an Imputer, if zeros are imputed
 
+    @cached_property
+    def pieces(self) -> list["Setup"]:
+        """One for each run of comparisons."""
+        firsts = range(0, len(self.group_factors), COMPARISONS_AT_ONCE)
+        return [self._narrowed(slice(first, first + COMPARISONS_AT_ONCE)) for first in firsts]
+
+    def _narrowed(self, comparisons: slice) -> "Setup":
+        histogrammer, zero_model = self.histogrammer.narrowed(comparisons), self.zero_model.narrowed(comparisons)
+        return replace(
+            self, histogrammer=histogrammer, zero_model=zero_model, group_factors=self.group_factors[comparisons]
+        )
+
 
 class Batch:
     """The stages of a few genes, each computed when it is first needed. Arrays are comparisons by genes."""
 
     def __init__(self, setup: Setup, block: GeneBlock, tallied: Tallied) -> None:
         self.setup, self.block, self.tallied = setup, block, tallied
-        self.design = setup.histogrammer.design
-        self.detected = self.design.side_sums(tallied.tally.sums.detected)
+
+    def pieces(self) -> Iterator["Batch"]:
+        """The same genes in a few comparisons at a time. To be called before any stage is computed."""
+        for setup in self.setup.pieces:
+            piece = copy(self)
+            piece.setup = setup
+            yield piece
+
+    @property
+    def design(self) -> Design:
+        return self.setup.histogrammer.design
+
+    @cached_property
+    def detected(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.design.side_sums(self.tallied.tally.sums.detected)
 
     @cached_property
     def zero_pvalue(self) -> np.ndarray:

@@ -23,6 +23,7 @@ RECOUNTED_ENTRIES = 10_000_000
 # In log2. Where genes differ by more than this among themselves, as between cell types, there is no unchanged majority.
 CONSENSUS_SPREAD = 0.25
 BIWEIGHT_CUTOFF = 4.0
+COMPARISONS_AT_ONCE = 128
 
 
 def yardstick_genes(dataset: Dataset, design: Design, most: int = YARDSTICKS, among: int = BEST_DETECTED) -> np.ndarray:
@@ -62,10 +63,11 @@ def _log_ratios(block: GeneBlock, levels: CountLevels, classes: Classes) -> np.n
 
 
 def _common_shifts(blocks: list[np.ndarray]) -> np.ndarray:
-    return common_shifts(*np.concatenate(blocks, 2))
+    runs = (slice(first, first + COMPARISONS_AT_ONCE) for first in range(0, blocks[0].shape[1], COMPARISONS_AT_ONCE))
+    return np.concatenate([_biweights(*np.concatenate([block[:, run] for block in blocks], 2)) for run in runs])
 
 
-def common_shifts(ratios: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def _biweights(ratios: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Tukey's biweight of each row's ratios, with their own variances plus the real spread; 0 unless evident."""
     shifts, known = np.zeros(len(ratios)), np.count_nonzero(~np.isnan(ratios), 1)
     rows = np.flatnonzero(known >= FEWEST_YARDSTICKS)

@@ -90,7 +90,11 @@ class DistributionTest(Method):
         return observed if setup.imputer is None else setup.imputer.batches(observed)
 
     def _stage(self, block: GeneBlock, setup: Setup, columns: Callable[[Batch], Columns]) -> Columns:
-        return join_batches([columns(batch) for batch in self._tested_batches(block, setup)], places_in_batches(block))
+        def in_pieces(batch: Batch) -> Columns:
+            pieces = [columns(piece) for piece in batch.pieces()]
+            return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+        return join_batches(list(map(in_pieces, self._tested_batches(block, setup))), places_in_batches(block))
 
     def _histograms(self, block: GeneBlock, setup: Setup) -> pd.DataFrame:
         frames = [batch.occupied_bins() for batch in self.batches(block, setup)]

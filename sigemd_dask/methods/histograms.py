@@ -1,7 +1,7 @@
 """From a block of genes to its tallies and histograms, a few genes at a time so that they stay small."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +82,12 @@ class Histogrammer(Tallier):
         bins, thinnings = levels.bins(matching.binning_depths, bin_size), levels.thinnings(matching.keep_chances)
         recipe = Recipe(matching.stratum_starts, matching.strata, matching.terms, bins, thinnings)
         return cls(design, levels, cell_records(matching.slot_of_cell, levels, covariate), matching.slots, recipe)
+
+    def narrowed(self, comparisons: slice) -> "Histogrammer":
+        starts = self.recipe.stratum_starts[comparisons.start : comparisons.stop + 1]
+        return replace(
+            self, design=self.design.narrowed(comparisons), recipe=self.recipe._replace(stratum_starts=starts)
+        )
 
     @property
     def batch(self) -> int:

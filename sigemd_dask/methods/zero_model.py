@@ -1,7 +1,7 @@
 """Each comparison's zero model: does the group predict detection, beyond what a cell's detection rate does?"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -32,6 +32,15 @@ class ZeroModel:
     terms: ZeroTerms | None
     term_means: np.ndarray  # comparisons by terms
     confounded: dict[int, str]  # comparisons in which the terms determine the group, and why they are skipped
+
+    def narrowed(self, comparisons: slice) -> "ZeroModel":
+        return replace(
+            self,
+            models=LogisticModels(*(values[comparisons] for values in self.models)),
+            centres=self.centres[:, comparisons],
+            spreads=self.spreads[comparisons],
+            term_means=self.term_means[comparisons],
+        )
 
     def pvalues(self, sums: Sums, term_sums: np.ndarray | None, design: Design, survival: np.ndarray) -> np.ndarray:
         """The Wald test of the group's term, comparisons by genes.

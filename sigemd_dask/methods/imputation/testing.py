@@ -86,6 +86,10 @@ class ImputedBatch(Batch):
         super().__init__(observed.setup, observed.block, observed.tallied)
         self.observed, self.imputer = observed, imputer
 
+    def pieces(self) -> Iterator[Batch]:
+        """All comparisons at once, since each piece would impute the genes again."""
+        yield self
+
     @cached_property
     def zero_pvalue(self) -> np.ndarray:
         return self.observed.zero_pvalue
