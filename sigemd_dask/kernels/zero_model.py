@@ -26,8 +26,9 @@ from sigemd_dask.kernels.lanes import (
 MOST_ROUNDS = 100
 # A fit ends when no coefficient moves by this many of its standard errors.
 TOLERANCE = 1e-4
-# A step that moves no eta by more than this always lowers the deviance.
-LONGEST_STEP = 1.75
+# A step that moves no eta by more than this always lowers the deviance. An outlying cell's eta may have thousands to
+# go, so after a step that lowered it all the way the next may be twice as long, and otherwise a quarter.
+SAFE_STEP = 1.75
 
 
 class LogisticModels(NamedTuple):
@@ -113,14 +114,15 @@ def _fit_all(
         for bundle in range(bundles(deviances).shape[1]):
             found = bundles(detections)[model, :, bundle]
             for j in range(len(b)):
-                b[j], prior_variance[j] = 0, scales[j] * scales[j]
+                b[j], step[j], prior_variance[j] = 0, 0, scales[j] * scales[j]
             b[0] = log((found[0] + 0.5) / (max(sizes[model] - found[0], 0.0) + 0.5))
-            unsolved = found[0] >= 0
+            unsolved, taken = found[0] >= 0, in_every_lane(0.0)
             for round_ in range(MOST_ROUNDS):
                 _reweight(design, cells, b, w, response)
                 for j in range(len(b)):
                     score[j] = found[j]
                 _normal_equations(design, len(cells), w, response, means[model], prior_variance, score, covariance)
+                longest = max(taken * where(_ascent(score, covariance, b, step) > 0, 2.0, 0.25), SAFE_STEP)
                 _invert(covariance)
                 length, moving = in_every_lane(0.0), found[0] < 0
                 for j in range(len(b)):
@@ -129,7 +131,8 @@ def _fit_all(
                         total += covariance[j, k] * score[k]
                     step[j], length = total, length + abs(total) * extents[model, j]
                     moving |= total * total >= TOLERANCE**2 * covariance[j, j]
-                share = where(unsolved, min(LONGEST_STEP / length, 1.0), 0.0)
+                share = where(unsolved, min(longest / length, 1.0), 0.0)
+                taken = share * length
                 for j in range(len(b)):
                     b[j] += share * step[j]
                     if cauchy:
@@ -175,6 +178,18 @@ def _normal_equations(
             for row in range(rows):
                 total = fused(w[row], design[j, row] * design[k, row], total)
             precision[j, k] = precision[k, j] = total
+
+
+@lean_kernel
+def _ascent(score: np.ndarray, precision: np.ndarray, b: np.ndarray, step: np.ndarray) -> Lanes:
+    """How fast the log posterior rises at b along a step: step'(score - precision b)."""
+    total = in_every_lane(0.0)
+    for j in range(len(b)):
+        gradient = score[j]
+        for k in range(len(b)):
+            gradient -= precision[j, k] * b[k]
+        total += gradient * step[j]
+    return total
 
 
 @lean_kernel
