@@ -167,17 +167,19 @@ def _normal_equations(
 ) -> None:
     intercept_precision = 1 / prior_variance[0]
     for j in range(len(score)):
-        # The diagonal shares the score's loop, so that two sums run side by side.
-        total, own = score[j], means[j] * means[j] * intercept_precision
-        for row in range(rows):
-            total = fused(response[row], design[j, row], total)
-            own = fused(w[row], design[j, row] * design[j, row], own)
-        score[j], precision[j, j] = total, own + 1 / prior_variance[j] if j else own
-        for k in range(j):
-            total = means[j] * means[k] * intercept_precision
+        for first in range(0, j + 1, 3):
+            # Four sums run side by side, since each must wait for its own last step.
+            second, third, total = min(first + 1, j), min(first + 2, j), score[j]
+            a = b = c = in_every_lane(0.0)
             for row in range(rows):
-                total = fused(w[row], design[j, row] * design[k, row], total)
-            precision[j, k] = precision[k, j] = total
+                weighted, total = w[row] * design[j, row], fused(response[row], design[j, row], total)
+                a, b = fused(weighted, design[first, row], a), fused(weighted, design[second, row], b)
+                c = fused(weighted, design[third, row], c)
+            for k, value in ((first, a), (second, b), (third, c)):
+                precision[j, k] = precision[k, j] = value + means[j] * means[k] * intercept_precision
+        score[j] = total
+        if j:
+            precision[j, j] += 1 / prior_variance[j]
 
 
 @lean_kernel
