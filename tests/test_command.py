@@ -98,3 +98,9 @@ def test_islam_from_the_command(shared, tmp_path):
     table = pd.read_csv(out)
     assert len(table) == 2 * 22_928
     assert "Pou5f1" in table.query("group == 'ES' and shift > 0")["gene"].head(20).tolist()
+
+
+def test_another_methods_flag_is_refused_with_the_remedy(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", "cells.h5ad", "--groupby", "side", "--test", "ks"])
+    assert "--test ks. A method's own options need its --method" in capsys.readouterr().err

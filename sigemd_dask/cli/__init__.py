@@ -50,7 +50,11 @@ def build_parser(typed: Sequence[str] = ()) -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     typed = sys.argv[1:] if arguments is None else arguments
     try:
-        parsed = build_parser(typed).parse_args(typed)
+        parser = build_parser(typed)
+        parsed, unknown = parser.parse_known_args(typed)
+        if unknown:
+            remedy = ". A method's own options need its --method; `sigemd run --method NAME --help` lists them."
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}{remedy if typed[0] == 'run' else ''}")
         parsed.execute(parsed)
     except InputError as error:
         print(error, file=sys.stderr)
