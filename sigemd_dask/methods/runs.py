@@ -10,7 +10,7 @@ from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.methods.base import Columns
 
 # A run's working arrays stay in the processor's cache, and reuse memory that is already mapped.
-NUMBERS_IN_RUN = 2**18
+NUMBERS_IN_RUN = 2**20
 
 
 def in_runs(
