@@ -93,10 +93,11 @@ def illico(data, options):
 
 
 def beside_illico(table, name, data, options, *targets):
-    """A default run must not be slower than illico from 10,000 cells up."""
+    """From 10,000 cells up, the default method must not be slower than illico on the comparisons that illico makes."""
     peer = illico(data, options)
     is_large = data.size >= 10_000 or data.family in ("wide", "groups")
-    if "method" not in options and is_large and not any(isinstance(target, Faster) for target in targets):
+    is_default = not options.keys() & {"method", "sample", "batch", "covariates"}
+    if is_default and is_large and not any(isinstance(target, Faster) for target in targets):
         targets = (Faster(peer, 1), *targets)
     return Case(table, name, ours("run", data, limit=200 * (data == ATLAS), **options), (peer,), targets)
 
