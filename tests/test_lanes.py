@@ -45,6 +45,18 @@ def test_vectors_compute_what_numpy_does(inputs):
     np.testing.assert_allclose(found[3], expected[3], 1e-12)
 
 
+def test_other_numba_code_still_compiles():
+    """Vectors extend functions that every user of numba in the process shares."""
+
+    def plain(x):
+        out = np.empty_like(x)
+        np.floor(x, out)
+        return out + np.floor(x) * abs(-x), min(x), max(1, 2.5, x[0]), min((3, 4)), ~(x < 0), math.sqrt(abs(x[1]))
+
+    x = np.array([1.5, -2.25])
+    np.testing.assert_equal(njit(plain)(x), plain(x))
+
+
 def bundle_of(group, reference):
     """From each side's cells, as strata by bins (the zeros first) by lanes, keeping the bins that some lane has."""
     bins = np.broadcast_to(np.arange(ZERO_BIN, group.shape[1] - 1, dtype=np.int32), group.shape[:2])

@@ -152,9 +152,7 @@ def shapes():
     for data in SCREENS:
         for method in ("sigemd", "wilcoxon", "d3e", "mast"):
             options = {**GUIDES, **SOME_GENES, **({} if method == "sigemd" else {"method": method})}
-            case = beside_illico("screens", f"`{method}`", data, options)
-            # d3e merges each group's values with the control's, and the control grows with the screen.
-            yield replace(case, power=2) if method == "d3e" else case
+            yield beside_illico("screens", f"`{method}`", data, options)
         for task in ("load", "save", "report"):
             yield Case("screens", f"`{task}`", ours(task, data, "guide.sigemd"))
 
