@@ -100,7 +100,7 @@ def is_done(record):
 
 
 def rounded(value):
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.01 else 5}f}"
+    return f"{value:,.{0 if value >= 100 or value == 0 else 1 if value >= 10 else 2 if value >= 0.01 else 5}f}"
 
 
 def describe(record):

@@ -72,8 +72,15 @@ def gather_histograms(tally: Tally, recipe: Recipe, seed: int) -> Histograms:
     room, done = min(n_bundles * int(np.ptp(recipe.stratum_starts)) * (n_bins + 1), FIRST_ROOM) + n_bins + 2, 0
     bins, atoms = np.empty(room, np.int32), aligned_empty(room, ATOM)
     while (done := _gather(*tally[:3], *recipe, seed, done, starts, bins, atoms, survival, *scratch)) < len(starts) - 1:
-        bins, atoms = np.resize(bins, 2 * len(bins)), np.resize(atoms, 2 * len(atoms))
+        bins, atoms = _doubled(bins), _doubled(atoms)
     return Histograms(starts, bins[: starts[-1]], atoms[: starts[-1]], survival)
+
+
+def _doubled(array: np.ndarray) -> np.ndarray:
+    """Copied as bytes, since numpy copies records a field at a time."""
+    larger = aligned_empty(2 * len(array), array.dtype)
+    larger[: len(array)].view(np.uint8)[:] = array.view(np.uint8)
+    return larger
 
 
 @lean_entry
