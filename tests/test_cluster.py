@@ -236,8 +236,8 @@ def test_a_dry_run_describes_the_job_and_starts_nothing(cells, store, tmp_path, 
         ({"workers": 0}, "at least 1"),
         ({"workers": np.float64(2)}, "whole number"),
         ({"timeout": "soon"}, "no duration"),
-        ({"kind": "slurm"}, r"\.\[slurm\]"),
-        ({"kind": "kubernetes"}, r"\.\[kubernetes\]"),
+        ({"kind": "slurm"}, "needs the extra 'slurm'"),
+        ({"kind": "kubernetes"}, "needs the extra 'kubernetes'"),
     ],
 )
 def test_a_cluster_that_cannot_be_had_is_refused(arguments, message, monkeypatch):

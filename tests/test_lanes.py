@@ -51,7 +51,7 @@ def test_other_numba_code_still_compiles():
     def plain(x):
         out = np.empty_like(x)
         np.floor(x, out)
-        return out + np.floor(x) * abs(-x), min(x), max(1, 2.5, x[0]), min((3, 4)), ~(x < 0), math.sqrt(abs(x[1]))
+        return out + np.floor(-x) * abs(x[1]), min(x), max(1, 2.5, x[0]), min((3, 4)), ~(x < 0), math.sqrt(abs(x[1]))
 
     x = np.array([1.5, -2.25])
     np.testing.assert_equal(njit(plain)(x), plain(x))
