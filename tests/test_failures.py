@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import anndata as ad
+import dask
 import pandas as pd
 import pytest
 from distributed import WorkerPlugin
@@ -67,6 +68,7 @@ def disturbed(client, slow, stages):
     def disturb():
         for has_begun in stages:
             wait_until(has_begun)
+            wait_until(lambda: len(running()) >= 2)
             before = client.run(os.getpid)
             victim, retiree, *_ = before
             os.kill(before[victim], signal.SIGKILL)
@@ -94,7 +96,9 @@ def test_workers_that_come_and_go_change_neither_store_nor_table(cells, tmp_path
     def files(pattern):
         return lambda: len(list(tmp_path.glob(pattern))) >= 3
 
-    with sd.cluster("local", workers=2, threads_per_worker=1) as client:
+    # Some seconds after a worker's death, dask gives up its name if nobody bears it, as after a second kill.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, sd.cluster("local", workers=2, threads_per_worker=1) as client:
         client.register_plugin(Turnstile(slow))
         with disturbed(client, slow, [files("sigemd-scratch-*/cells-*"), files("cells.zarr.partial*/X/data/c/*")]):
             store = sd.ingest(tmp_path / "cells.h5ad", tmp_path / "cells.zarr")
