@@ -1,7 +1,7 @@
 """What a method is given, and what it hands back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -96,6 +96,11 @@ class Method(ABC):
 def option(default: Any, meaning: str) -> Any:
     """A field of a Method, with the words that the command's help shows."""
     return field(default=default, metadata={"help": meaning})
+
+
+def join_columns(parts: Sequence[Columns], axis: int) -> Columns:
+    """End to end: runs of comparisons along axis 0, or of genes along axis 1."""
+    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
 
 
 def with_pvalues(columns: Columns) -> Columns:

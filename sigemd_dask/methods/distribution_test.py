@@ -16,7 +16,7 @@ from sigemd_dask.kernels.emd import SKIP
 from sigemd_dask.kernels.histogram import Histograms
 from sigemd_dask.kernels.null.draws import BATCH
 from sigemd_dask.kernels.null.pvalues import count_exceedances, tail_log_pvalues
-from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Normalization
+from sigemd_dask.methods.base import Columns, Findings, Graph, Job, Method, Normalization, join_columns
 from sigemd_dask.methods.batch import Batch, Setup
 from sigemd_dask.methods.histograms import join_batches, places_in_batches
 from sigemd_dask.methods.imputation.settings import Imputation, checked_imputation
@@ -91,8 +91,7 @@ class DistributionTest(Method):
 
     def _stage(self, block: GeneBlock, setup: Setup, columns: Callable[[Batch], Columns]) -> Columns:
         def in_pieces(batch: Batch) -> Columns:
-            pieces = [columns(piece) for piece in batch.pieces()]
-            return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+            return join_columns([columns(piece) for piece in batch.pieces()], 0)
 
         return join_batches(list(map(in_pieces, self._tested_batches(block, setup))), places_in_batches(block))
 

@@ -11,7 +11,7 @@ from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.histogram import Recipe
 from sigemd_dask.kernels.lanes import padded
 from sigemd_dask.kernels.tally import CELL, Slots, Tally, tally_genes
-from sigemd_dask.methods.base import Columns
+from sigemd_dask.methods.base import Columns, join_columns
 from sigemd_dask.methods.levels import Levels
 from sigemd_dask.methods.matching import Matching
 
@@ -64,7 +64,7 @@ def places_in_batches(block: GeneBlock) -> np.ndarray:
 
 
 def join_batches(parts: Sequence[Columns], places: np.ndarray) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts], 1).take(places, 1) for name in parts[0]}
+    return {name: values.take(places, 1) for name, values in join_columns(parts, 1).items()}
 
 
 def _by_entries(block: GeneBlock) -> np.ndarray:

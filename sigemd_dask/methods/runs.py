@@ -7,7 +7,7 @@ import numpy as np
 
 from sigemd_dask.engine.passes import cut_into_blocks
 from sigemd_dask.io.dataset import GeneBlock
-from sigemd_dask.methods.base import Columns
+from sigemd_dask.methods.base import Columns, join_columns
 
 # A run's working arrays stay in the processor's cache, and reuse memory that is already mapped.
 NUMBERS_IN_RUN = 2**20
@@ -25,4 +25,4 @@ def in_runs(
         parts.append(
             function(GeneBlock(genes, indptr - indptr[0], block.cells[entries], block.values[entries]), *arguments)
         )
-    return {name: np.concatenate([part[name] for part in parts], 1) for name in parts[0]}
+    return join_columns(parts, 1)

@@ -10,6 +10,7 @@ from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
 from sigemd_dask.design import Comparison, Design, Factor
+from sigemd_dask.io.matrix import offsets_of
 
 # Rows that stand for the cells of one combination of labels, by how many numbers describe a cell.
 ROWS_BY_DIMENSIONS = (0, 10, 48, 96, 160)
@@ -43,10 +44,7 @@ class ZeroTerms:
 
     def sums(self, spans: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Genes by populations by terms: each term summed over the cells that detect the gene."""
-        own, indptr = (
-            np.concatenate([cells[start:stop] for start, stop in spans]),
-            np.append(0, np.diff(spans).cumsum()),
-        )
+        own, indptr = np.concatenate([cells[start:stop] for start, stop in spans]), offsets_of(np.diff(spans).ravel())
         detections = sp.csr_array((np.ones(len(own)), own, indptr), (len(spans), len(self._pattern)))
         return (detections @ self._by_population).toarray().reshape(len(spans), -1, len(self.columns))
 

@@ -9,6 +9,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.io.matrix import offsets_of
 from sigemd_dask.kernels.emd import KEEP, SKIP
 from sigemd_dask.kernels.histogram import ATOM, Histograms, Recipe, gather_histograms
 from sigemd_dask.kernels.lanes import BUNDLE
@@ -58,7 +59,7 @@ class Imputer:
     def histograms(self, block: GeneBlock, positions: np.ndarray, setup: Setup) -> Histograms:
         """One bundle's, for every comparison. A gene at position -1 is left empty."""
         cells, levels = zip(*(self._occupied(block, position, setup.bin_size) for position in positions), strict=True)
-        ends = np.cumsum([0, *map(len, cells)])
+        ends = offsets_of(np.array([len(own) for own in cells]))
         all_levels, slots, design = np.concatenate(levels), self.histogrammer.slots, self.histogrammer.design
         spans = np.column_stack([ends[:-1], ends[1:]])
         # No sum of expression is wanted, so the levels stand in for the values.
@@ -110,7 +111,7 @@ class ImputedBatch(Batch):
         positions = np.where(chosen.any(0), self.tallied.positions, -1).reshape(-1, BUNDLE)
         parts = [self.imputer.histograms(self.block, own, self.setup) for own in positions]
         imputed = self.histograms._replace(
-            starts=np.append(0, np.cumsum([np.diff(part.starts) for part in parts])),
+            starts=offsets_of(np.concatenate([np.diff(part.starts) for part in parts])),
             bins=np.concatenate([part.bins for part in parts]),
             atoms=np.concatenate([part.atoms for part in parts], dtype=ATOM),
         )
