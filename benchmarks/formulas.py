@@ -1,6 +1,6 @@
 """Errors and power of `design=` on real donors. Prints the tables of docs/formulas.md.
 
-python -m benchmarks.formulas planted|shuffled|kang [--seeds N] [--only TEXT]
+python -m benchmarks.formulas planted|silent|shuffled|kang [--seeds N] [--only TEXT]
 """
 
 import itertools
@@ -17,6 +17,7 @@ from benchmarks.cohorts import STUDIES, cohort
 from benchmarks.designs import in_gene_order, main, score_calls
 from sigemd_dask.methods.counts.limma import fit_scaled_f
 from sigemd_dask.methods.counts.tmm import effective_library_sizes
+from sigemd_dask.simulation.cells import thin_counts
 
 # The term, our formula, limma's, and for each cell the log2 factor of a changed gene.
 QUESTIONS = {
@@ -101,6 +102,21 @@ def planted(arguments):
             }
 
 
+def silent(arguments):
+    """A tenth of the genes rise thirtyfold with the drug in both genotypes, and are a hundred times lower in one."""
+    for study in filter(lambda name: arguments.only in name, STUDIES):
+        found = []
+        for seed in range(arguments.seeds or 6):
+            adata, rng = annotated(study, seed), np.random.default_rng([seed, 1])
+            lowered = rng.random(adata.n_vars) < scenarios.PLANTED_SHARE
+            kept = np.where(adata.obs["genotype"], 1, 0.01) * np.where(adata.obs["drug"], 1, 1 / 30)
+            adata.X = thin_counts(adata.X, np.ones(adata.n_obs, bool), kept, rng, lowered)
+            table = in_gene_order(adata, "genotype:drug", design="~ genotype * drug", reference=None)[lowered]
+            found.append([len(table), table["significant"].sum(), (table["pvalue"] < 0.01).mean()])
+        genes, calls, small = np.mean(found, 0)
+        yield {"study": study, "genes": genes, "called": calls, "p under 0.01": small, "met": small <= 0.015}
+
+
 def shuffled(arguments):
     for study in filter(lambda name: arguments.only in name, STUDIES):
         cohorts = (annotated(study, seed) for seed in range(arguments.seeds or 100))
@@ -114,9 +130,9 @@ def kang(arguments):
     term, design = "condition:cell_type_predicted", "~ condition * cell_type_predicted"
     table = in_gene_order(adata, term, design=design, reference="CD4 T cells")
     for gene, row in table.loc[["CCL8", "CXCL10"]].iterrows():
-        figures = row[["log2fc", "log2fc_lower", "log2fc_upper", "pvalue", "padj"]]
+        figures = row[["log2fc", "log2fc_lower", "log2fc_upper", "pvalue", "padj", "zero_pvalue"]]
         yield {"gene": gene, **figures, "met": row["significant"] and row["log2fc"] > 0}
 
 
 if __name__ == "__main__":
-    main((planted, shuffled, kang), __doc__)
+    main((planted, silent, shuffled, kang), __doc__)

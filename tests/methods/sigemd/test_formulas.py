@@ -137,16 +137,34 @@ def test_an_interaction_is_told_from_main_effects(mice):
     assert_finds_the_planted(found, 2)
 
 
-def test_a_response_below_the_floor_counts_as_none(mice):
+def responding(mice, control_counts, fold_in_wt, fold_in_ko):
+    """The first genes have so many counts in all untreated wt cells, and 60 in the untreated ko cells."""
     knockout, drug = (mice.obs["genotype"] == "ko").to_numpy(), (mice.obs["treatment"] == "drug").to_numpy()
     adata, counts = mice.copy(), mice.X.toarray()
-    rates = np.where(knockout, 0.3, 0.3 / (mice.n_obs / 4)) * np.where(drug, 10, 1)
-    counts[:, :20] = np.random.default_rng(0).poisson(rates[:, None], (mice.n_obs, 20))
+    adata.obs["total"] = total = counts.sum(1)
+    rates = np.where(knockout, 60 * fold_in_ko**drug, control_counts * fold_in_wt**drug) * total / (total.sum() / 4)
+    counts[:, :CHANGED] = np.random.default_rng(0).poisson(rates[:, None], (mice.n_obs, CHANGED))
     adata.X = sp.csr_matrix(counts)
-    result = run(adata, "genotype:treatment", design="~ genotype * treatment", sample="donor", reference="wt")
-    found = result.table.set_index("gene").loc[adata.var_names[:20]]
-    assert found["log2fc"].median() == pytest.approx(np.log2(10), abs=0.5)
-    assert len(result.means(adata.var_names[0])) >= 4
+    options = {"design": "~ genotype * treatment", "reference": "wt", "depth": "total"}
+    return table(adata, "genotype:treatment", **options)[:CHANGED]
+
+
+@pytest.mark.parametrize(("control_counts", "fold"), [(0, 10), (0.3, 10), (0.03, 2000)])
+def test_equal_fold_changes_are_no_interaction_where_one_side_is_nearly_silent(mice, control_counts, fold):
+    found = responding(mice, control_counts, fold, fold)
+    assert not found["significant"].any() and (found["pvalue"] < 0.05).mean() <= 0.1
+    assert found.eval("log2fc_lower <= 0 <= log2fc_upper").mean() >= 0.85
+    assert (found["zero_pvalue"] < 1e-3).all()
+
+
+def test_a_few_counts_that_do_not_respond_show_an_interaction(mice):
+    assert responding(mice, 5, 1, 50)["significant"].mean() > 0.8
+
+
+def test_a_result_that_was_tested_above_a_floor_is_described_so(mice):
+    result = run(mice, "genotype:treatment", design="~ genotype * treatment", sample="donor")
+    assert "a difference between fold changes" in methods_text(result)
+    del result.details["term"]["interaction"]
     assert "a change below it counted as no response" in methods_text(result)
 
 
@@ -159,8 +177,10 @@ def test_the_advice_on_an_interaction_without_main_effects_works(mice):
 def test_monocytes_respond_more_to_interferon_than_t_cells(shared):
     path, design = shared / "data/expression/kang2018_ifnb_8donors.h5ad", "~ condition * cell_type_predicted"
     options = {"reference": "CD4 T cells", "groups": ["CD14+ Monocytes"], "genes": ["CCL8", "CXCL10"]}
-    found = run(path, "condition:cell_type_predicted", design=design, **options).table
-    assert found["change"].tolist() == ["up", "up"] and (found["pvalue"] < 1e-3).all()
+    found = run(path, "condition:cell_type_predicted", design=design, **options).table.set_index("gene")
+    assert found.loc["CXCL10", "change"] == "up" and (found["zero_pvalue"] < 1e-10).all()
+    # No control T cell detects CCL8, as is likely if it rises as many times in them as in monocytes.
+    assert found.loc["CCL8", "log2fc_lower"] < 0 < found.loc["CCL8", "log2fc_upper"]
 
 
 def test_a_main_effect_is_that_at_the_baseline(mice):

@@ -19,11 +19,6 @@ PRIOR_DEGREES, PRIOR_DEGREES_PER_RESIDUAL = 6, 0.5
 # A paired donor's own level of a gene is half believed at this many counts. From 5 to 20 changes little.
 COUNTS_FOR_DONOR = 10.0
 
-# An interaction compares fold changes, and a gene that is silent has none. So a rate that gives a side of average size
-# fewer counts than this is read as giving this many, which is the most that a count of 0 allows at 95%. It was chosen
-# with CCL8 in Kang's T cells in view.
-LEAST_COUNT_IN_INTERACTION = 3.0
-
 # The shape score's part of the chance of a false call. The mean score has the rest. It starts from this value, as if
 # so many changed genes had shown it, and follows the genes' p-values below the third number.
 SHAPE_WEIGHT, GENES_FOR_SHAPE_WEIGHT, SMALL_PVALUE = 0.2, 20, 0.01

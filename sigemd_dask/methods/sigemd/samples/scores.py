@@ -13,8 +13,8 @@ from sigemd_dask.methods.sigemd.samples.constants import COUNTS_FOR_DONOR, FEWES
 from sigemd_dask.methods.sigemd.samples.sums import Libraries, UnitSums
 
 TINY = 1e-12
-# A set of units with no count is expected to have this share of the overall rate.
-LEAST_RATIO = 1e-4
+# A set of units with no count is fitted as having this many, so that it has a logarithm and next to no weight.
+TRACE_OF_A_COUNT = 0.01
 MARGIN_ROUNDS = 3
 
 
@@ -80,10 +80,8 @@ def mean_score(bulk: Pseudobulk, libraries: Libraries, testable: np.ndarray) -> 
     counts would have. For counts above a few this is the plain logarithm, whatever the fit.
     """
     counts, expected, cell_variance, dispersion = bulk
-    n_sides, total = libraries.sides.max() + 1, counts.sum(1, keepdims=True)
-    least = np.minimum(libraries.least_count * n_sides, total) / expected.sum(1, keepdims=True)
-    of_side, if_no_effect = (np.maximum(ratios, least) for ratios in _side_ratios(bulk, libraries))
-    is_measured = libraries.side_totals(counts) > least * libraries.side_totals(expected)
+    of_side, if_no_effect = _side_ratios(bulk, libraries)
+    is_measured = libraries.side_totals(counts) > 0
     ratio = of_side * _donor_ratios(counts, expected * of_side, libraries)
     fitted = np.maximum(expected * ratio, _MEANS[0])
     moments = np.interp(np.log(fitted), np.log(_MEANS), _MOMENTS)
@@ -106,16 +104,18 @@ def _side_ratios(bulk: Pseudobulk, libraries: Libraries) -> tuple[np.ndarray, np
     typical, typical_expected = (np.expm1(libraries.side_totals(np.log1p(own)) / side_units) for own in bulk[:2])
     side_counts = np.minimum(side_counts, 2 * side_expected * typical / typical_expected)
     if_no_effect = _fit_margins(side_counts / side_units, bulk.expected, libraries.margins)
-    # A side with no count is read as having half of one.
+    # A side with no count is read as having half of one, or what it would have with no effect if that is less.
     return np.maximum(side_counts, np.minimum(0.5, side_expected * if_no_effect)) / side_expected, if_no_effect
 
 
 def _fit_margins(counts: np.ndarray, expected: np.ndarray, margins: list[np.ndarray]) -> np.ndarray:
-    """Iterative proportional fitting: the factors on `expected` that give each margin's sets their counts."""
-    overall = np.maximum(counts.sum(1, keepdims=True) / expected.sum(1, keepdims=True), TINY)
-    ratios = overall
+    """Iterative proportional fitting: the factors on `expected` that give each margin's sets their counts.
+
+    They stay a product over the margins, however small: a floor on them would itself be an interaction.
+    """
+    ratios = np.maximum(counts.sum(1, keepdims=True) / expected.sum(1, keepdims=True), TINY)
     for sets in [sets for sets in margins if sets.any()] * MARGIN_ROUNDS:
-        ratios = (ratios * set_totals(counts, sets) / set_totals(expected * ratios, sets)).clip(LEAST_RATIO * overall)
+        ratios = ratios * set_totals(counts, sets).clip(TRACE_OF_A_COUNT) / set_totals(expected * ratios, sets)
     return ratios
 
 

@@ -4,13 +4,18 @@ from collections.abc import Iterator
 
 from sigemd_dask.design.terms import Kind
 from sigemd_dask.methods.common.wording import Recorded, adjusted_for, counted
-from sigemd_dask.methods.sigemd.samples.constants import LEAST_COUNT_IN_INTERACTION
 
 TESTS = {
     Kind.LEVELS: "each label's difference from the reference was tested",
     Kind.COEFFICIENT: "each coefficient of {term!r} was tested",
     Kind.JOINT: "the coefficients of {term!r} were tested together",
 }
+INTERACTION = "An interaction was a difference between fold changes."
+# Some saved results were tested in this way, and must still be described truly.
+INTERACTION_ABOVE_FLOOR = (
+    "Expression too low to give 3 counts in all the cells of an average group was raised to that level, so a change "
+    "below it counted as no response."
+)
 
 
 def by_regression(result: Recorded) -> bool:
@@ -42,10 +47,7 @@ def describe_samples(result: Recorded) -> Iterator[str]:
     elif options["sample"] is not None:
         yield "What differed among a sample's cells was compared within samples, and all else between them."
     if kind is not None and len(result.details["term"]["variables"]) > 1:
-        yield (
-            f"Expression too low to give {LEAST_COUNT_IN_INTERACTION:g} counts in all the cells of an average group "
-            "was raised to that level, so a change below it counted as no response."
-        )
+        yield INTERACTION if "interaction" in result.details["term"] else INTERACTION_ABOVE_FLOOR
     effect = "the fold change and 95% interval"
     if kind is Kind.JOINT:
         effect = "the fold change between the two points that differed most surely, with Scheffe's 95% interval"
