@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from urllib.parse import urlsplit
 from uuid import uuid4
 
@@ -17,6 +16,7 @@ import sigemd_dask as sd
 from sigemd_dask.ingestion.opening import open_dataset
 from tests.support import writers as w
 from tests.support.generated import run
+from tests.support.processes import wait_until
 from tests.support.servers import every_tenth, serving
 
 
@@ -39,7 +39,7 @@ def s3(monkeypatch):
     command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            _wait_for(server, port)
+            wait_until(lambda: _answers(server, port), explain=lambda: "The S3 server did not answer.")
             options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "dummy", "secret": "dummy"}
             fsspec.filesystem("s3", **options).mkdir("bucket")
             yield "s3://bucket", options
@@ -54,14 +54,10 @@ def gateway(s3):
         yield server, {"storage_options": s3[1] | {"endpoint_url": server.url}}
 
 
-def _wait_for(server, port):
-    for _ in range(600):
-        assert server.poll() is None, 'the S3 server did not start; it needs "moto[server]"'
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.1)
-    pytest.fail("the S3 server did not answer")
+def _answers(server, port):
+    assert server.poll() is None, 'the S3 server did not start; it needs "moto[server]"'
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.mark.parametrize("place", ["memory", pytest.param("s3", marks=pytest.mark.service)])
