@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from sigemd_dask.cpus import thread_count
-    from sigemd_dask.kernels.runtime.ahead import compile_ahead
+    from sigemd_dask.kernels.runtime.ahead import KernelList, compile_ahead
 
-    compile_ahead(thread_count())  # before the other imports, which take a second
+    compile_ahead(thread_count(), KernelList.CELLS.path)  # before the other imports, which take a second
     from sigemd_dask.api import plan
     from sigemd_dask.simulation.simulator import simulate
 

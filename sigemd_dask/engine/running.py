@@ -18,7 +18,7 @@ from sigemd_dask.engine.batches import batch_size, unpack, with_batches
 from sigemd_dask.engine.threads import StoppableThreads
 from sigemd_dask.engine.workers import IS_NESTED, Vigil, active_client, chosen_scheduler, is_on_this_machine
 from sigemd_dask.errors import InputError
-from sigemd_dask.kernels.runtime.ahead import compile_ahead
+from sigemd_dask.kernels.runtime.ahead import KernelList, compile_ahead
 
 QUIET_SECONDS = 2.0
 LOG_INTERVAL_SECONDS = 30.0
@@ -72,10 +72,10 @@ class Progress:
         print(f"{self._description}: {done} after {self._last_line - self._start:.0f} s", file=sys.stderr, flush=True)
 
 
-def compile_ahead_if_here() -> None:
-    """Start on the slowest kernels, unless workers will run them: these may have other processors and caches."""
+def compile_ahead_if_here(listed: KernelList = KernelList.CELLS) -> None:
+    """Start on these kernels, unless workers will run them: these may have other processors and caches."""
     if active_client() is None:
-        compile_ahead(thread_count())
+        compile_ahead(thread_count(), listed.path)
 
 
 def compute(collection: Any, description: str) -> Any:

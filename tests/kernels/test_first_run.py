@@ -14,7 +14,7 @@ from numba import typeof
 
 from sigemd_dask import rehearsal
 from sigemd_dask.kernels.runtime import notices
-from sigemd_dask.kernels.runtime.ahead import SLOWEST_KERNELS
+from sigemd_dask.kernels.runtime.ahead import KernelList
 from sigemd_dask.kernels.runtime.lanes import bundle_record
 from sigemd_dask.kernels.runtime.signatures import build_type, describe_type
 from sigemd_dask.kernels.sigemd.emd import Binning
@@ -30,16 +30,17 @@ def double(x):
     return 2 * x
 @kernel
 def slow(x): return double(x) + 1
+@kernel
+def late(x): return x - 1
 """
 # It has no `if __name__ == "__main__"`, so it would print twice if a helper ran it again.
 SCRIPT = """
-import sys
+import sys, psutil
 from pathlib import Path
 from sigemd_dask.kernels.runtime.ahead import compile_ahead
-from sigemd_dask.kernels.runtime.caching import cache_of
-from toy_kernel import slow
-compile_ahead(4, Path("list.jsonl"))
-helpers = list(cache_of(slow).helpers.values())
+from toy_kernel import late, slow
+compile_ahead(2, Path("list.jsonl"))
+helpers = psutil.Process().children()
 {action}
 print(slow(3), len(slow.stats.cache_hits), len(helpers))
 """
@@ -48,7 +49,7 @@ print(slow(3), len(slow.stats.cache_hits), len(helpers))
 @pytest.fixture
 def run_script(tmp_path):
     (tmp_path / "toy_kernel.py").write_text(TOY)
-    entries = [("toy_kernel:gone", ["int64"]), ("toy_kernel:slow", ["int64"])]
+    entries = [("toy_kernel:gone", ["int64"]), ("toy_kernel:slow", ["int64"]), ("toy_kernel:late", ["int64"])]
     lines = [json.dumps({"kernel": name, "arguments": arguments}) for name, arguments in entries]
     (tmp_path / "list.jsonl").write_text("\n".join(lines))
     variables = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(REPOSITORY)}
@@ -70,6 +71,19 @@ def test_a_helper_compiles_for_the_first_run_and_none_starts_for_the_second(run_
 
 def test_a_run_compiles_for_itself_if_its_helper_dies(run_script):
     assert run_script("helpers[0].kill()").stdout == "doubling 3\n7 0 1\n"
+
+
+def test_a_run_compiles_what_no_helper_has_begun(run_script):
+    action = "helpers[0].suspend(); print(late(3), len(late.stats.cache_hits)); helpers[0].resume()"
+    assert run_script(action).stdout == "2 0\ndoubling 3\n7 1 1\n"
+
+
+def test_a_run_that_waits_for_its_helper_compiles_later_kernels_meanwhile(run_script):
+    action = (
+        "import threading; from tests.support.processes import wait_until; helpers[0].suspend()\n"
+        "threading.Thread(target=lambda: (wait_until(lambda: late.signatures), helpers[0].resume())).start()"
+    )
+    assert run_script(action).stdout == "doubling 3\n7 1 1\n"
 
 
 def test_a_helper_ends_with_its_run(run_script, tmp_path):
@@ -101,8 +115,9 @@ def test_a_signature_is_rebuilt_from_its_description():
         assert rebuilt == typeof(value) and repr(rebuilt) == repr(typeof(value))
 
 
-def test_the_shipped_list_names_kernels():
-    entries = [json.loads(line) for line in SLOWEST_KERNELS.read_text().splitlines()]
+@pytest.mark.parametrize("listed", KernelList)
+def test_the_shipped_lists_name_kernels(listed):
+    entries = [json.loads(line) for line in listed.path.read_text().splitlines()]
     assert entries and all(entry["kernel"].startswith("sigemd_dask.kernels.") for entry in entries)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import errno
+import gc
 import os
 import shutil
 import subprocess
@@ -10,11 +11,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.types.functions import BaseFunction
 
 from sigemd_dask import InputError, kernels
 from sigemd_dask.kernels.runtime import caching, internals
+from sigemd_dask.kernels.runtime.compiling import inner_kernel
+from sigemd_dask.kernels.runtime.pipelines import EntryCompiler
 
 KERNELS = Path(kernels.__file__).parent
 IMPORT = "from sigemd_dask.kernels.runtime.compiling import {kind}\n"
@@ -165,3 +170,14 @@ def test_a_cache_that_an_administrator_filled_is_read_without_the_right_to_write
     scaled = fresh_kernel()
     assert (scaled(3), scaled(0.5), len(scaled.stats.cache_hits)) == (6, 1, 1)
     assert len(list(tmp_path.glob("__pycache__/*.nbc"))) == has_own_folder
+
+
+def test_min_and_max_mean_in_a_kernel_what_they_mean_in_numba():
+    def extremes(a, b):
+        return min(a, b), max(a, b), min(b, 2, a), max(0.5, a, b)
+
+    inner = inner_kernel(extremes)
+    ours, plain = numba.njit(pipeline_class=EntryCompiler)(lambda a, b: inner(a, b)), numba.njit(extremes)
+    for pair in ((np.nan, 1.0), (1.0, np.nan), (np.uint64(3), -1), (np.uint8(200), np.int32(-7))):
+        assert repr(ours(*pair)) == repr(plain(*pair))
+    assert BaseFunction.get_call_type.__module__.startswith("numba") and gc.isenabled()

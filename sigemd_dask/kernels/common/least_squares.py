@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.runtime.compiling import kernel, lean_entry
+from sigemd_dask.kernels.runtime.compiling import lean_entry, lean_kernel
 
 
 class LeastSquares(NamedTuple):
@@ -114,7 +114,7 @@ def _fit_genes(problem: _Problem, workspace: _Workspace, found: LeastSquares) ->
         found.donors_in_residuals[gene] = in_residuals / (size - width - (len(bounds) - 1))
 
 
-@kernel
+@lean_kernel
 def _centre_blocks(bounds: np.ndarray, w: np.ndarray, q: np.ndarray, leverage: np.ndarray) -> None:
     """Taking off each block's weighted means is the same as fitting its intercept."""
     for block in range(len(bounds) - 1):
@@ -131,7 +131,7 @@ def _centre_blocks(bounds: np.ndarray, w: np.ndarray, q: np.ndarray, leverage: n
                 q[j, i] -= mean
 
 
-@kernel
+@lean_kernel
 def _orthogonalize(w: np.ndarray, q: np.ndarray, r: np.ndarray) -> None:
     for j in range(len(r)):
         for later in range(j, len(q)):

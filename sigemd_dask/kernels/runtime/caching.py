@@ -10,12 +10,10 @@ import logging
 import pickle
 import re
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from subprocess import Popen
 from typing import Any
 
 import numba
@@ -30,11 +28,6 @@ from numba.core.serialize import dumps
 
 from sigemd_dask.errors import InputError
 from sigemd_dask.kernels.runtime.internals import replace_private
-from sigemd_dask.kernels.runtime.notices import report_compiling
-
-# A helper that takes longer than this is taken to be stuck.
-HELPER_SECONDS = 120
-_POLL_SECONDS = 0.02
 
 
 class _NowhereWritable(InTreeCacheLocator):
@@ -57,12 +50,11 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self.is_writable = not isinstance(self._impl.locator, _NowhereWritable)
-        self.helpers: dict[tuple, Popen] = {}  # other processes, by the signature that each is compiling
-        self._module = function.__module__
+        self.waits: dict[tuple, Callable[[], None]] = {}  # by signature: for another process that may be compiling it
         # An administrator may have filled that folder, which the user then cannot write to.
         first_choice = UserProvidedCacheLocator if numba.config.CACHE_DIR else InTreeCacheLocator
         folders = dict.fromkeys([self.cache_path, first_choice(function, inspect.getfile(function)).get_cache_path()])
-        files = _CheckedFiles(list(folders), self._impl.filename_base, _source_digest(self._module))
+        files = _CheckedFiles(list(folders), self._impl.filename_base, _source_digest(function.__module__))
         replace_private(self, "_cache_file", files)
 
     def size_of(self, signature: tuple, context: Any) -> int:
@@ -70,11 +62,8 @@ class KernelCache(FunctionCache):
         return len(self._cache_file.read(self._index_key(signature, context.codegen())) or b"")
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if (helper := self.helpers.pop(signature, None)) is not None:
-            deadline = time.monotonic() + HELPER_SECONDS
-            while helper.poll() is None and not self.size_of(signature, context) and time.monotonic() < deadline:
-                report_compiling(self._module)
-                time.sleep(_POLL_SECONDS)
+        if (wait := self.waits.pop(signature, None)) is not None:
+            wait()
         return super().load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

@@ -8,6 +8,8 @@ from sigemd_dask.errors import InputError
 
 TESTED_NUMBA = "0.68"
 _NEEDED = (
+    # ahead.py
+    "numba.core.targetconfig:ConfigStack.top_or_none",
     # caching.py
     "numba.core.caching:FunctionCache._index_key",
     "numba.core.caching:FunctionCache.save_overload",
@@ -18,6 +20,10 @@ _NEEDED = (
     "numba.core.caching:InTreeCacheLocator.get_cache_path",
     "numba.core.caching:UserProvidedCacheLocator.get_cache_path",
     "numba.core.serialize:dumps",
+    # calls.py
+    "numba.core.types.functions:BaseFunction.get_call_type",
+    "numba.core.types.functions:BaseFunction.get_impl_key",
+    "numba.cpython.builtins:do_minmax",
     # pipelines.py
     "numba.core.base:BaseContext.insert_user_function",
     "numba.core.codegen:JITCodeLibrary._finalize_final_module",

@@ -6,12 +6,14 @@ That takes a third off the time of compiling, and the kernels are as fast.
 """
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 
+from sigemd_dask.kernels.runtime.calls import quick_typing
 from sigemd_dask.kernels.runtime.notices import report_compiling
 
 _WRAPPER_PREFIX = "_ZN7cpython"  # of the function that unpacks Python's arguments
@@ -45,24 +47,39 @@ class _InnerLibrary(_EntryLibrary):
         self._finalized = True
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes millions of objects, most of which last. The collector would search them again and again."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.collect(1)  # The program's own recent garbage, which may hold large arrays, must not wait with them.
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # What the program froze must stay frozen.
+            gc.freeze()
+            gc.unfreeze()  # This puts them among the oldest objects, unsearched.
+        gc.enable()
+
+
 class _KernelCompiler(Compiler):
     def _compile_into(self, library: JITCodeLibrary, function: Callable[..., Any]) -> Any:
         report_compiling(function.__module__, is_new_function=True)
         self.state.library, self.state.flags = library, _QuickFlags(self.state.flags)
-        return super().compile_extra(function)
+        with quick_typing():
+            return super().compile_extra(function)
 
 
 class EntryCompiler(_KernelCompiler):
     """For a kernel that Python calls."""
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        library, thresholds = _EntryLibrary(self.state.targetctx.codegen(), function.__qualname__), gc.get_threshold()
+        library = _EntryLibrary(self.state.targetctx.codegen(), function.__qualname__)
         library.enable_object_caching()
-        gc.set_threshold(0)  # Compiling makes millions of objects, which the collector would search again and again.
-        try:
+        with _collector_paused():
             compiled = self._compile_into(library, function)
-        finally:
-            gc.set_threshold(*thresholds)
         # `print` needs these, and numba sets them only for functions with machine code of their own.
         for environment in compiled._find_referenced_environments():
             library.codegen.set_env(environment.env_name, environment)

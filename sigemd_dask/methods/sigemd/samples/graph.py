@@ -7,7 +7,9 @@ from functools import partial
 import numpy as np
 from dask.delayed import Delayed
 
+from sigemd_dask.engine.running import compile_ahead_if_here
 from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.runtime.ahead import KernelList
 from sigemd_dask.kernels.sigemd.sample_sums import PieceSums
 from sigemd_dask.methods.common.base import Columns, Findings, Graph, Job, Method, join_columns
 from sigemd_dask.methods.common.sample_use import sample_counts
@@ -63,6 +65,7 @@ def mean_estimator(job: Job, depth: Delayed, covariates: Delayed, bin_size: floa
 
 
 def sample_graph(method: Method, job: Job, depth: Delayed, covariates: Delayed, bin_size: float) -> Graph:
+    compile_ahead_if_here(KernelList.SAMPLES)
     engine = job.engine
     setup, learnt = set_up_and_learn(job, depth, covariates, bin_size, learn)
     prepared = engine.call("prepare", _prepare, learnt, setup)
