@@ -12,6 +12,7 @@ from dask.utils import format_bytes
 
 from sigemd_dask.cpus import using_threads
 from sigemd_dask.design import Design, NothingToCompare, Row, refuse_if_nothing_is_left
+from sigemd_dask.engine.gathering import Blocks, BlocksInMemory, BlocksOnDisk
 from sigemd_dask.engine.memory import PAUSING_SHARE, workers_in_use
 from sigemd_dask.engine.passes import Engine
 from sigemd_dask.engine.workers import active_client, wait_for_workers
@@ -24,7 +25,7 @@ from sigemd_dask.results.distributions import Distributions
 from sigemd_dask.results.origin import Origin
 from sigemd_dask.results.output import Output
 from sigemd_dask.results.record import note_vote
-from sigemd_dask.results.table import ROWS_AT_ONCE, Blocks, BlockTable, TableLayout
+from sigemd_dask.results.table import ROWS_AT_ONCE, BlockTable, TableLayout, consume
 
 BYTES_PER_ROW = 140
 
@@ -101,11 +102,10 @@ class Plan:
         design = self.job.design
         rows, skipped = _tested_and_skipped(design.rows, findings)
         skipped = [*design.skipped, *skipped]
-        table = BlockTable(self.layout, blocks, rows)
-        # A large table stays on disk if it is likely to be read only in pieces: to be written, or for its markers.
-        stays_on_disk = (self.outputs or self.options["pairwise"]) and len(table) > ROWS_AT_ONCE
         result = Result(
-            table if stays_on_disk else table.load(),
+            consume(self.layout, blocks, rows)
+            if isinstance(blocks, BlocksInMemory)
+            else BlockTable(self.layout, blocks, rows),
             comparisons=self._describe(design, rows, findings),
             skipped=_label_frame([row for row, _ in skipped]).assign(reason=[reason for _, reason in skipped]),
             samples=sample_table(design, findings.samples, findings.skipped),
@@ -132,7 +132,7 @@ class Plan:
         nothing = dataset.read(dataset.selected_genes[:0])
         size = sum(entries) * (nothing.cells.itemsize + nothing.values.itemsize)
         tasks, spared = engine.count_tasks(self._outputs)
-        need, rows = engine.footprint, len(self.job.design.rows) * len(dataset.selected_genes)
+        need, rows = engine.footprint, self._table_rows
         limits = ", ".join(f"{format_bytes(int(need.of(n) / PAUSING_SHARE))} for {n}" for n in (1, 4, 16))
         return "\n".join(
             [
@@ -156,6 +156,10 @@ class Plan:
         job = replace(self.job, engine=self.make_engine())
         return replace(self, job=job, graph=self.layout.method.graph(job))
 
+    @property
+    def _table_rows(self) -> int:
+        return len(self.job.design.rows) * len(self.layout.genes)
+
     @cached_property
     def _outputs(self) -> list[Delayed]:
         findings = self.graph.findings
@@ -165,7 +169,10 @@ class Plan:
         ]
 
     def _compute_blocks(self) -> tuple[Blocks, Findings]:
-        blocks, found = Blocks(self.job.engine.scratch), []
+        engine, found = self.job.engine, []
+        # A large table stays on disk if it is likely to be read only in pieces: to be written, or for its markers.
+        stays_on_disk = (self.outputs or self.options["pairwise"]) and self._table_rows > ROWS_AT_ONCE
+        blocks = BlocksOnDisk(engine.scratch) if stays_on_disk else BlocksInMemory([*map(len, engine.blocks)])
 
         def receive(position: int, value: Any) -> None:
             if position < len(self.graph.blocks):
@@ -173,7 +180,7 @@ class Plan:
             else:
                 found.append(value)
 
-        self.job.engine.compute(self._outputs, receive, "Testing genes")
+        engine.compute(self._outputs, receive, "Testing genes")
         return blocks, found[0]
 
     def _describe(self, design: Design, rows: list[Row], findings: Findings) -> pd.DataFrame:
@@ -187,10 +194,10 @@ class Plan:
 
 
 def _assemble(layout: TableLayout, blocks: list[Columns], rows: tuple[Row, ...], findings: Findings) -> pd.DataFrame:
-    gathered = Blocks()
+    gathered = BlocksInMemory([columns["neg_log10_p"].shape[1] for columns in blocks])
     for position, columns in enumerate(blocks):
         gathered.add(position, columns)
-    return BlockTable(layout, gathered, _tested_and_skipped(rows, findings)[0]).load()
+    return consume(layout, gathered, _tested_and_skipped(rows, findings)[0])
 
 
 def _tested_and_skipped(rows: tuple[Row, ...], findings: Findings) -> tuple[list[Row], list[tuple[Row, str]]]:

@@ -1,12 +1,10 @@
 """The last reduction: every block's columns become one corrected, ordered table, a run of comparisons at a time."""
 
-import tempfile
+import operator
 import threading
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,69 +12,18 @@ import pandas as pd
 
 from sigemd_dask.cpus import thread_count
 from sigemd_dask.design import Row
-from sigemd_dask.engine.passes import Folder
+from sigemd_dask.engine.gathering import Blocks, BlocksInMemory
 from sigemd_dask.engine.threads import StoppableThreads
-from sigemd_dask.io.files import check_writable, reporting_full_disk
-from sigemd_dask.io.matrix import runs_of
-from sigemd_dask.io.scratch import FULL_SCRATCH_REMEDY
 from sigemd_dask.methods.common.base import Columns, Method, join_columns, with_pvalues
 from sigemd_dask.methods.common.columns import is_tested
 from sigemd_dask.methods.common.correction import CORRECTION_READS, corrected_columns
+from sigemd_dask.methods.common.ordering import sortable, stable_order
 from sigemd_dask.results.effects import CHANGES, beyond_threshold, changes, with_effects
 
 LAST_COLUMNS = ("shape_pvalue", "shape_padj", "weight", "score", "pvalue", "neg_log10_p", "padj", "significant")
 ROWS_AT_ONCE = 500_000
-BYTES_IN_MEMORY = 2**26
-# A piece of the table should stay in the processor's cache, but it reads from every block.
-ROWS_IN_CACHE, ROWS_PER_READ = 60_000, 1000
+ROWS_IN_CACHE = 60_000  # a piece of the table whose working arrays stay in the processor's cache
 MOST_THREADS = 8  # that build pieces side by side; each holds its piece a few times over
-
-
-class Blocks:
-    """The blocks' columns, taken in any order and read back by comparison.
-
-    Past a small size they lie in a file that has no name, and so cannot outlive the process.
-    """
-
-    def __init__(self, scratch: Folder = None) -> None:
-        self._folder = check_writable(Path(scratch or tempfile.gettempdir(), "blocks"), overwrite=True).parent
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._file = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY, dir=str(self._folder))  # noqa: SIM115
-        self._places: dict[int, tuple[int, int]] = {}  # each block's offset and genes
-        self._types: dict[str, np.dtype] = {}
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
-
-    def add(self, position: int, columns: Columns) -> None:
-        """For each comparison, a block keeps one column's values after another's."""
-        self._types = self._types or {name: values.dtype for name, values in columns.items()}
-        parts = [np.ascontiguousarray(columns[name], kind) for name, kind in self._types.items()]
-        content = np.concatenate([part.view(np.uint8) for part in parts], 1)
-        self._places[position] = self._file.seek(0, 2), parts[0].shape[1]
-        with reporting_full_disk(f"the table's blocks in {self._folder}", FULL_SCRATCH_REMEDY):
-            self._file.write(content.data)
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def read(self, comparisons: np.ndarray) -> Columns:
-        """Takes ascending numbers."""
-        runs, places = runs_of(comparisons), [self._places[position] for position in sorted(self._places)]
-        ends = np.cumsum([kind.itemsize for kind in self._types.values()]).tolist()
-        with self._lock:
-            parts = [(self._bytes(runs, offset, genes * ends[-1]), genes) for offset, genes in places]
-        return {
-            name: np.concatenate([part[:, (end - kind.itemsize) * n : end * n] for part, n in parts], 1).view(kind)
-            for (name, kind), end in zip(self._types.items(), ends, strict=True)
-        }
-
-    def _bytes(self, runs: list[tuple[int, int]], offset: int, width: int) -> np.ndarray:
-        content, done = np.empty((sum(stop - start for start, stop in runs), width), np.uint8), 0
-        for start, stop in runs:
-            self._file.seek(offset + start * width)
-            self._file.readinto(content[done : done + stop - start].data)  # type: ignore[attr-defined]
-            done += stop - start
-        return content
 
 
 @dataclass(frozen=True)
@@ -100,9 +47,6 @@ class BlockTable:
     blocks: Blocks
     rows: Sequence[Row]
 
-    def __len__(self) -> int:
-        return len(self.rows) * len(self.layout.genes)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return pd.DataFrame, (self.load(),)
 
@@ -113,61 +57,72 @@ class BlockTable:
             frame.index += run.start * len(self.layout.genes)
             yield frame
 
-    def load(self) -> pd.DataFrame:
-        return self._frame(self.rows)
+    def load(self, room: Iterable[np.ndarray] = ()) -> pd.DataFrame:
+        """`room` holds arrays of rows by genes that may become the table's columns."""
+        return self._frame(self.rows, room)
 
     def _runs(self, comparisons: int, rows: int) -> list[slice]:
         step = max(1, rows // len(self.layout.genes))
         return [slice(start, start + step) for start in range(0, comparisons, step)]
 
-    def _frame(self, rows: Sequence[Row]) -> pd.DataFrame:
+    def _frame(self, rows: Sequence[Row], room: Iterable[np.ndarray] = ()) -> pd.DataFrame:
         """Its numbers are filled in place, since joining pieces would hold them twice."""
-        labels, filled = {**self.layout.method.labels, "change": CHANGES}, Columns()
+        labels = {**self.layout.method.labels, "change": CHANGES}
         together = self._corrected_together if self.layout.correct == "all" else None
+        filled = _WholeColumns((len(rows), len(self.layout.genes)), room)
 
         def fill(run: slice) -> None:
-            for name, values in self._ordered(rows[run], together).items():
-                if name not in filled:
-                    filled.setdefault(name, np.empty((len(rows), values.shape[1]), values.dtype))
-                filled[name][run] = values
+            self._fill(rows[run], together, lambda name, kind: filled.column(name, kind)[run])
 
-        runs = self._runs(len(rows), min(ROWS_AT_ONCE, max(ROWS_IN_CACHE, ROWS_PER_READ * len(self.blocks))))
+        runs = self._runs(len(rows), min(ROWS_AT_ONCE, max(ROWS_IN_CACHE, self.blocks.fewest_rows)))
         with StoppableThreads(min(thread_count(), MOST_THREADS)) as threads:
-            list((threads.map if len(runs) > 1 else map)(fill, runs))
-        table = self._labels(rows, filled.pop("gene"))
-        for name, values in filled.items():
-            table[name] = _texts(labels[name], values.ravel()) if name in labels else values.ravel()
+            each = threads.map if len(runs) > 1 else map
+            list(each(fill, runs))
+            numbers = {name: values.ravel() for name, values in filled.columns.items()}
+            texts = self._labels(rows, numbers.pop("gene"))
+            coded = {name: partial(_texts, labels[name], numbers[name]) for name in numbers if name in labels}
+            made = dict(zip(texts | coded, each(operator.call, (texts | coded).values()), strict=True))
+        table = texts | numbers | made
         frame = pd.DataFrame(table, copy=False)
         return frame if self.layout.finish is None else self.layout.finish(frame)
 
-    def _ordered(self, rows: Sequence[Row], together: Columns | None) -> Columns:
-        """The rows' corrected columns in order of significance, with "gene" as a number."""
+    def _fill(self, rows: Sequence[Row], together: Columns | None, place: Callable[[str, Any], np.ndarray]) -> None:
+        """Write the rows' columns, with "gene" as a number, to `place(name, type)` in order of significance."""
         method = self.layout.method
         numbers, position = np.unique([row.comparison for row in rows], return_inverse=True)
-        columns, tested = self._uncorrected(numbers)
-        if method.has_errors:
-            columns = with_effects(columns, tested, self.layout.min_log2fc)
-        if together is not None:
-            own = np.searchsorted(self._comparisons, numbers)
-            columns |= {name: values[own] for name, values in together.items()}
-        else:
-            columns |= corrected_columns(columns, tested, self.layout.weighted)
-        columns["significant"] = columns["padj"] <= self.layout.fdr
+        columns = self._corrected(numbers, together)
+        places = self._by_significance(columns)[position]
+        np.subtract(places, position[:, None] * places.shape[1], out=place("gene", np.int32))
         names = [
             *(name for name in columns if name not in LAST_COLUMNS),
             *(name for name in LAST_COLUMNS if name in columns),
         ]
-
-        keys = zip(columns["neg_log10_p"], np.abs(columns[method.effect]), strict=True)
-        order = np.stack([_descending(self._by_name, *pair) for pair in keys])[position]
-        places = order + position[:, None] * order.shape[1]
-        columns = {name: columns[name].take(places) for name in names}
+        # In its default mode, `take` would write to a copy first.
+        columns = {name: columns[name].take(places, None, place(name, columns[name].dtype), "clip") for name in names}
         if any(mirrored := [row.mirrored for row in rows]):
             for name, values in method.mirror({name: values[mirrored] for name, values in columns.items()}).items():
                 columns[name][mirrored] = values
         if method.has_errors:
-            columns["change"] = changes(columns)
-        return {"gene": order.astype(np.int32)} | columns
+            place("change", np.int8)[:] = changes(columns)
+
+    def _by_significance(self, columns: Columns) -> np.ndarray:
+        """Places in the flattened columns: by p-value, then by the size of the effect, then by name."""
+        shape = columns["neg_log10_p"].shape
+        places = self._by_name + np.arange(shape[0])[:, None] * shape[1]
+        for key in (np.abs(columns[self.layout.method.effect]), columns["neg_log10_p"]):
+            places = places.take(stable_order(~sortable(key).take(places)))
+        return places
+
+    def _corrected(self, comparisons: np.ndarray, together: Columns | None) -> Columns:
+        columns, tested = self._uncorrected(comparisons)
+        if self.layout.method.has_errors:
+            columns = with_effects(columns, tested, self.layout.min_log2fc)
+        if together is not None:
+            own = np.searchsorted(self._comparisons, comparisons)
+            columns |= {name: values[own] for name, values in together.items()}
+        else:
+            columns |= corrected_columns(columns, tested, self.layout.weighted)
+        return columns | {"significant": columns["padj"] <= self.layout.fdr}
 
     def _uncorrected(self, comparisons: np.ndarray) -> tuple[Columns, np.ndarray]:
         """Their columns, and which genes count as tested."""
@@ -200,29 +155,41 @@ class BlockTable:
         # Names break the last ties, so that the order of the input's genes leaves no trace.
         return np.argsort(self.layout.genes["gene"].to_numpy(object), kind="stable")
 
-    def _labels(self, rows: Sequence[Row], order: np.ndarray) -> dict[str, object]:
-        table = {name: _texts(labels.tolist(), order.ravel()) for name, labels in self.layout.genes.items()}
-        row_number = np.repeat(np.arange(len(rows), dtype=np.int32), order.shape[1])
+    def _labels(self, rows: Sequence[Row], genes: np.ndarray) -> dict[str, Callable[[], pd.Series]]:
+        makers = {name: partial(_texts, labels, genes) for name, labels in self.layout.genes.items()}
         for name in ("group", "reference") if rows[0].within is None else ("group", "reference", "within"):
-            table[name] = _texts([getattr(row, name) for row in rows], row_number)
-        return table
+            makers[name] = partial(_texts, [getattr(row, name) for row in rows], times=len(self.layout.genes))
+        return dict(makers)
 
 
-def _descending(order: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Sort by two keys, and leave ties in `order`.
-
-    For 20,000 genes this takes 0.6 ms, and np.lexsort 2.2 ms, which is a second more for a screen of 500 guides.
-    """
-    for key in (second, first):
-        values = -key[order]
-        by_value = np.argsort(values)
-        ascending = values[by_value]
-        ranks = np.cumsum(np.append(0, (ascending[1:] != ascending[:-1]) & ~np.isnan(ascending[:-1])))
-        order = order[np.sort(ranks << 32 | by_value) & (2**32 - 1)]
-    return order
+def consume(layout: TableLayout, blocks: BlocksInMemory, rows: Sequence[Row]) -> pd.DataFrame:
+    """The whole table, written over the blocks' own arrays, so that its numbers take their memory only once."""
+    comparisons = [row.comparison for row in rows]
+    if len(set(comparisons)) < len(rows):  # A comparison that is shown both ways round has room for one of them.
+        return BlockTable(layout, blocks, rows).load()
+    blocks.keep(comparisons)
+    rows = [row._replace(comparison=number) for number, row in enumerate(rows)]
+    return BlockTable(layout, blocks, rows).load(blocks.columns.values())
 
 
-def _texts(labels: Sequence[str], codes: np.ndarray) -> object:
+class _WholeColumns:
+    """The arrays that threads fill. Each is made when it is first asked for, unless a spare one has its type."""
+
+    def __init__(self, shape: tuple[int, int], spare: Iterable[np.ndarray]) -> None:
+        self.columns = Columns()
+        self._shape, self._spare, self._lock = shape, dict(enumerate(spare)), threading.Lock()
+
+    def column(self, name: str, kind: Any) -> np.ndarray:
+        with self._lock:
+            if name not in self.columns:
+                fitting = [number for number, spare in self._spare.items() if spare.dtype == kind]
+                self.columns[name] = self._spare.pop(fitting[0]) if fitting else np.empty(self._shape, kind)
+            return self.columns[name]
+
+
+def _texts(labels: Any, codes: np.ndarray | None = None, times: int = 1) -> pd.Series:
+    """The label of each code, or else each label so many times."""
     distinct = pd.Series(labels)
+    values = distinct.values.repeat(times) if codes is None else distinct.values[codes]
     # With a type given, pandas does not search the rows for dates.
-    return pd.Series(distinct.values.take(codes), dtype=distinct.dtype, copy=False)
+    return pd.Series(values, dtype=distinct.dtype, copy=False)

@@ -2,11 +2,13 @@
 
 import pickle
 
+import dask
 import pandas as pd
 import pytest
 
 import sigemd_dask as sd
 from sigemd_dask import planning
+from sigemd_dask.engine.gathering import BlocksInMemory, BlocksOnDisk
 from sigemd_dask.results import table
 from tests.support.generated import droplets, run
 
@@ -23,7 +25,6 @@ def cells():
 def shrink(monkeypatch, rows):
     for module in (table, planning):
         monkeypatch.setattr(module, "ROWS_AT_ONCE", rows)
-    monkeypatch.setattr(table, "BYTES_IN_MEMORY", 1)
 
 
 @pytest.mark.parametrize("rows", [1, 1800])
@@ -54,3 +55,17 @@ def test_a_file_is_written_without_loading_the_table_which_loads_exactly_later(
     (tmp_path / name).unlink()
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(result)).table, expected, check_exact=True)
     pd.testing.assert_frame_equal(result.table, expected, check_exact=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"pairwise": True}, {"correct": "all"}], ids=str)
+@pytest.mark.parametrize("skipped", [(), (0, 3)])
+def test_a_table_written_over_its_blocks_is_the_one_read_from_disk(cells, monkeypatch, options, skipped):
+    planned = sd.plan(cells, "side", sample=None, block_entries=50_000, **options)
+    rows = [row for row in planned.job.design.rows if row.comparison not in skipped]
+    in_memory, on_disk = BlocksInMemory([len(genes) for genes in planned.job.engine.blocks]), BlocksOnDisk()
+    for position, columns in reversed(list(enumerate(dask.compute(*planned.graph.blocks)))):
+        in_memory.add(position, columns)
+        on_disk.add(position, columns)
+    expected = table.BlockTable(planned.layout, on_disk, rows).load()
+    monkeypatch.setattr(table, "ROWS_IN_CACHE", 1)
+    pd.testing.assert_frame_equal(table.consume(planned.layout, in_memory, rows), expected, check_exact=True)

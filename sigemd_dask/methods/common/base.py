@@ -133,7 +133,7 @@ def with_pvalues(columns: Columns) -> Columns:
     """Add `pvalue` where a method gave only its logarithm, which may lie past the smallest float."""
     if "pvalue" in columns:
         return columns
-    return columns | {"pvalue": np.clip(10.0 ** -columns["neg_log10_p"], np.finfo(np.float64).tiny, 1)}
+    return columns | {"pvalue": np.clip(np.exp(columns["neg_log10_p"] * -np.log(10)), np.finfo(np.float64).tiny, 1)}
 
 
 def _other_side(name: str) -> str:

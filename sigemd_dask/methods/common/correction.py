@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sigemd_dask.methods.common.ordering import sortable, stable_order
 from sigemd_dask.methods.common.tuning import LEAST_WEIGHT
 
 CORRECTION_READS = ("pvalue", "shape_pvalue", "weight")
@@ -35,12 +36,13 @@ def benjamini_hochberg(pvalues: np.ndarray, tested: np.ndarray) -> np.ndarray:
     """Adjust each row's tested p-values: the k-th smallest of n becomes the least p_j n / j over j >= k.
 
     The others become 1 and do not count. scipy's and statsmodels' both import scipy.stats, which adds 0.8 s to every
-    command, and for 20,000 genes scipy's takes 1.2 ms against 0.3 ms here.
+    command, and scipy's takes several times as long.
     """
-    adjusted = np.ones(pvalues.shape)
-    for row, counted in enumerate(tested):
-        genes = np.flatnonzero(counted)
-        genes = genes[np.argsort(pvalues[row, genes])]
-        scaled = pvalues[row, genes] * (len(genes) / np.arange(1, len(genes) + 1))
-        adjusted[row, genes] = np.minimum.accumulate(scaled[::-1])[::-1].clip(max=1)
-    return adjusted
+    pvalues = np.where(tested, np.fmin(pvalues, 1), np.inf)
+    places = stable_order(sortable(pvalues))
+    scaled = pvalues.take(places) * (tested.sum(1, keepdims=True).clip(1) / np.arange(1, pvalues.shape[1] + 1))
+    # Past the last that is below 1, all become 1. In a screen that is most of them.
+    reach = np.flatnonzero((scaled < 1).any(0)).max(initial=0)
+    adjusted = np.ones(pvalues.size)
+    adjusted[places[:, reach::-1]] = np.fmin.accumulate(scaled[:, reach::-1], 1).clip(max=1)
+    return adjusted.reshape(pvalues.shape)
