@@ -67,6 +67,7 @@ CASES = {
     "Kang PBMC, planted": ("", _thinned(kang, 1, planted=True)),
     "CD4 T cells, planted, 3 genes take 30% unevenly": ("", _with_abundant_genes(spread=1)),
     "CD4 T cells, planted, 40 genes take 30%": ("", _with_abundant_genes(genes=40)),
+    "CD4 T cells, a broad response": ("", lambda rng: s.respond_broadly(s.split(s.cd4_cells(), rng), rng)),
     "Kang PBMC, half thinned to 92%": ("", _thinned(kang, 0.92)),
     "pbmc3k at 5% of its depth, half thinned to 50%": (
         "",

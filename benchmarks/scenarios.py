@@ -69,6 +69,20 @@ def plant_kind(adata, rng, kind, share=PLANTED_SHARE):
     return adata
 
 
+def respond_broadly(adata, rng, share=0.6):
+    """As to interferon: on side "a", 4% of the genes rise tenfold, and a share of all move by a log2 deviation of 1."""
+    moved, induced = rng.random(adata.n_vars) < share, rng.random(adata.n_vars) < 0.04
+    log2fc = np.where(moved & ~induced, rng.normal(size=adata.n_vars), 0)
+    entries = sp.coo_matrix(adata.X, copy=True)
+    in_a = (adata.obs["side"] == "a").to_numpy()[entries.row]
+    keep = 2 ** (np.where(in_a, 1, -1) * log2fc[entries.col]).clip(max=0)
+    counts = rng.binomial(entries.data.astype(np.int64), keep)
+    entries.data[:] = counts + rng.poisson(9 * counts * (in_a & induced[entries.col]))
+    entries.eliminate_zeros()
+    adata.X, adata.var["changed"] = entries.tocsr(), moved | induced
+    return adata
+
+
 def add_abundant_genes(adata, rng, share=0.3, genes=3, spread=0.0):
     """Add genes that take a share of side "a"'s counts, as haemoglobin does. `spread` varies it between cells."""
     totals = np.asarray(adata.X.sum(1)).ravel() * (adata.obs["side"].to_numpy() == "a")

@@ -10,7 +10,7 @@ Those in kernels/sigemd/null only decide how a p-value is computed, and were set
 # Composition is measured on this many genes, spread over the best detected. The very best are mostly ribosomal,
 # and move together. Chosen on calibration.
 YARDSTICKS, BEST_DETECTED = 384, 3000
-# In log2. Where genes differ by more than this among themselves, as between cell types, there is no unchanged
+# In log2. Where a panel's genes differ by more than this among themselves, as between cell types, there is no unchanged
 # majority from which to measure composition. Chosen on calibration's planted cases and pbmc3k's cell types.
 CONSENSUS_SPREAD = 0.25
 # A difference between the sides' depths is acted on from this many standard errors. Chosen on calibration's RNA mixes

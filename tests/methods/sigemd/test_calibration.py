@@ -35,6 +35,15 @@ def test_changed_genes_do_not_move_the_others():
     assert calls(adata, match_depth=False)[1] > 100
 
 
+def test_a_broad_response_leaves_unchanged_genes_at_zero_by_cell_and_by_sample():
+    adata = scenarios.respond_broadly(droplets((400, 400), genes=1500), np.random.default_rng(0))
+    adata.obs["replicate"] = adata.obs["side"].astype(str) + (np.arange(800) % 4).astype(str)
+    for sample in (None, "replicate"):
+        unchanged = by_gene(adata, reference="b", sample=sample)[~adata.var["changed"]]
+        assert unchanged["log2fc"].median() == pytest.approx(0, abs=0.08)
+        assert unchanged["significant"].mean() < 0.06
+
+
 def test_abundant_genes_are_left_out_of_depth():
     rng = np.random.default_rng(0)
     adata = scenarios.plant(droplets((300, 300), genes=800), rng)

@@ -36,11 +36,11 @@ def yardstick_genes(dataset: Dataset, most: int = YARDSTICKS, among: int = BEST_
     return np.sort(drawn[entries[drawn] >= max(fewest, 1)])
 
 
-def measure_composition(job: Job, levels: Delayed, genes: np.ndarray) -> Delayed:
+def measure_composition(job: Job, levels: Delayed, genes: np.ndarray, is_panel: Delayed) -> Delayed:
     """The task that gives, for each comparison, the log2 ratio of group to reference in an unchanged gene."""
     subgroups = job.engine.call("subgroups", Subgroups.of, job.shared_design)
     ratios = job.engine.map_genes("yardsticks", _log_ratios, levels, subgroups, genes=genes)
-    return job.engine.call("composition", _common_shifts, ratios, len(job.design.comparisons))
+    return job.engine.call("composition", _common_shifts, ratios, len(job.design.comparisons), is_panel)
 
 
 def _log_ratios(block: GeneBlock, levels: CountLevels, subgroups: Subgroups) -> np.ndarray:
@@ -64,17 +64,17 @@ def _log_ratios(block: GeneBlock, levels: CountLevels, subgroups: Subgroups) -> 
     return np.stack([logs[0] - logs[1], relative.sum(0) / np.log(2) ** 2 + 1e-12, detected.sum(0)]).astype(np.float32)
 
 
-def _common_shifts(blocks: list[np.ndarray], n_comparisons: int) -> np.ndarray:
+def _common_shifts(blocks: list[np.ndarray], n_comparisons: int, is_panel: bool) -> np.ndarray:
     shifts = np.zeros(n_comparisons)
     # A few comparisons at a time, to keep the sorted copies small.
     for run in np.array_split(np.arange(n_comparisons), n_comparisons // 128 + 1) if blocks else ():
         ratios, variances, detected = np.concatenate([block[:, run] for block in blocks], 2, dtype=np.float64)
         ratios[detected < np.sort(detected)[:, -YARDSTICKS:][:, :1]] = np.nan
-        shifts[run] = _biweights(ratios, np.where(np.isnan(ratios), np.nan, variances))
+        shifts[run] = _biweights(ratios, np.where(np.isnan(ratios), np.nan, variances), is_panel)
     return shifts
 
 
-def _biweights(ratios: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def _biweights(ratios: np.ndarray, variances: np.ndarray, is_panel: bool) -> np.ndarray:
     """Tukey's biweight of each row's ratios, with their own variances plus the real spread; 0 unless evident."""
     shifts, known = np.zeros(len(ratios)), np.count_nonzero(~np.isnan(ratios), 1)
     rows = np.flatnonzero(known >= FEWEST_YARDSTICKS)
@@ -97,6 +97,7 @@ def _biweights(ratios: np.ndarray, variances: np.ndarray) -> np.ndarray:
         weights = precisions * (1 - (ratios - centre) ** 2 * precisions / BIWEIGHT_CUTOFF**2).clip(0) ** 2
         total = np.nansum(weights, 1, keepdims=True)
         centre = np.nansum(weights * ratios, 1, keepdims=True) / total
-    faded = centre / (1 + (spread / CONSENSUS_SPREAD**2) ** 2)
+    # A panel's genes were chosen because they differ, so their centre is no unchanged gene unless they agree on it.
+    faded = centre / (1 + (spread / CONSENSUS_SPREAD**2) ** 2) if is_panel else centre
     shifts[rows] = np.where(centre**2 * total < EVIDENT**2, 0, faded).ravel()
     return shifts

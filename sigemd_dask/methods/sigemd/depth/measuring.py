@@ -103,7 +103,7 @@ def measure_depth(job: Job, match_depth: bool, bin_size: float) -> Delayed:
     if job.design.replicates is not None:  # the test between samples measures each sample's composition itself
         return depth
     levels = engine.call("levels", getattr, depth, "levels")
-    return engine.call("composed-depth", _with_composition, depth, measure_composition(job, levels, yardsticks))
+    return engine.call("composed-depth", _with_composition, depth, measure_composition(job, levels, yardsticks, panel))
 
 
 def _cell_counts(design: Design, survey: Survey) -> CellCounts:
@@ -153,7 +153,7 @@ def _given_depth(counts: CellCounts, survey: Survey, totals: np.ndarray, source:
 
 
 def _with_composition(depth: Depth, composition: np.ndarray) -> Depth:
-    # A true total is trusted: all of the genes may then rise together.
+    # A true total is trusted, since the genes at hand cannot tell whether they all rose or the others fell.
     return depth if depth.source is DepthSource.NORMALIZATION else replace(depth, composition=composition)
 
 
