@@ -322,7 +322,7 @@ def _true_depth(dataset: Dataset, column: str, used: np.ndarray) -> np.ndarray:
 
 def gene_labels(dataset: Dataset, gene_symbols: str | None) -> pd.DataFrame:
     var = dataset.var.iloc[dataset.selected_genes]
-    labels = {"gene": [str(name) for name in var.index]}
+    labels = {"gene": [str(name) for name in var.index.tolist()]}
     if gene_symbols is not None:
         if list(var.columns).count(gene_symbols) != 1:
             known = examples(var.columns, 20) or "none"

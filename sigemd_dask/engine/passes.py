@@ -19,7 +19,9 @@ from sigemd_dask.engine.running import stream
 from sigemd_dask.engine.steps import LazyStep, Step, ancestry, substitute
 from sigemd_dask.engine.workers import active_client, check_workers, is_on_this_machine, release, with_release
 from sigemd_dask.io.dataset import Dataset, GeneBlock
+from sigemd_dask.io.matrix import offsets_of
 from sigemd_dask.io.scratch import Scratch
+from sigemd_dask.io.store.shards import CHUNK_ENTRIES
 from sigemd_dask.kernels.runtime.lanes import BUNDLE
 
 BLOCK_ENTRIES = 6_000_000
@@ -79,7 +81,11 @@ class Engine:
         entries = self._dataset.survey.entries
         # Part of a bundle takes as long as a whole one, so its tests alone never split it.
         tests = min(self._comparisons * ENTRIES_PER_TEST, self._budget // (2 * BUNDLE))
-        blocks = cut_into_blocks(genes, entries[genes] + tests, self._budget, BUNDLE)
+        # To reach a gene, a reader goes through those that lie before it in its chunk, or in each cell's row.
+        skipped = np.diff(offsets_of(entries)[genes], prepend=0)
+        skipped[1:] -= entries[genes[:-1]]
+        reaching = np.minimum(skipped, self._budget if self._dataset.in_memory else CHUNK_ENTRIES) // 2
+        blocks = cut_into_blocks(genes, entries[genes] + reaching + tests, self._budget, BUNDLE)
         least = BUNDLE * self._comparisons * MEMORY_PER_TEST
         largest = max((int(entries[block].sum()) + max(tests * len(block), least) for block in blocks), default=0)
         self.footprint = replace(self.footprint, block_entries=max(self.footprint.block_entries, largest))

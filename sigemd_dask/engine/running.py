@@ -122,8 +122,9 @@ def _run_here(graph: dict, keys: list[Hashable], deliver: Callable[[Hashable, An
     callbacks = [*Callback.active, Callback(posttask=finished)._callback]
     with ExitStack() as stack:
         if get is dask.threaded.get and dask.config.get("pool", None) is None:
-            threads = StoppableThreads(thread_count())
-            get = partial(get, pool=stack.enter_context(threads))
+            # More tasks are handed out than there are threads, so that none waits while a result is received.
+            threads = stack.enter_context(StoppableThreads(thread_count()))
+            get = partial(dask.local.get_async, threads.submit, 2 * thread_count() + 1)
         get(graph | ends, list(ends), callbacks=callbacks, optimize_graph=False)
 
 

@@ -178,7 +178,10 @@ def _genomes(var: pd.DataFrame) -> pd.Series:
     if "genome" in var:
         return _texts(var["genome"])
     # With several genomes, Cell Ranger writes ids such as GRCh38_ENSG00000243485 and mm10___ENSMUSG00000051951.
-    prefixes = _texts(var.get("gene_ids", var.index)).str.extract(r"^(.+?)_+ENS[A-Z]*G\d", expand=False).fillna("")
+    ids = _texts(var.get("gene_ids", var.index))
+    if "_ENS" not in "".join(ids.tolist()):  # The pattern would take several times as long to find nothing.
+        return pd.Series("", ids.index)
+    prefixes = ids.str.extract(r"^(.+?)_+ENS[A-Z]*G\d", expand=False).fillna("")
     # Names such as TP53_ENSG00000141510 have the same form, but each has a prefix of its own.
     found = prefixes[prefixes != ""]
     return prefixes if found.nunique() <= len(found) / 2 else pd.Series("", prefixes.index)

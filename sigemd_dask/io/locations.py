@@ -149,6 +149,10 @@ class Location:
             return bytes(self.ask(lambda fs, path: fs.cat_file(path)))[start:]
         if self.is_web:
             return self.ask(lambda fs, path: read_range(fs, path, start, stop)).content
+        if self.is_local:  # A run reads hundreds of small ranges, and fsspec would take five times as long for each.
+            with open(self.url, "rb") as file:  # noqa: PTH123
+                file.seek(start)
+                return file.read(stop - start)
         return bytes(self.ask(lambda fs, path: fs.cat_file(path, start=start, end=stop)))
 
     def write(self, content: bytes) -> None:

@@ -135,8 +135,9 @@ def cut(offsets: np.ndarray, entries: int) -> list[tuple[int, int]]:
 
 def runs_of(positions: np.ndarray) -> list[tuple[int, int]]:
     """Ascending positions as ranges of neighbours."""
-    runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
-    return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+    is_bound = np.ones(len(positions) + 1, bool)
+    is_bound[1:-1] = positions[1:] != positions[:-1] + 1
+    return list(zip(positions[is_bound[:-1]].tolist(), (positions[is_bound[1:]] + 1).tolist(), strict=True))
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:

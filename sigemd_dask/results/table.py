@@ -1,5 +1,6 @@
 """The last reduction: every block's columns become one corrected, ordered table, a run of comparisons at a time."""
 
+import math
 import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -61,9 +62,12 @@ class BlockTable:
         """`room` holds arrays of rows by genes that may become the table's columns."""
         return self._frame(self.rows, room)
 
-    def _runs(self, comparisons: int, rows: int) -> list[slice]:
-        step = max(1, rows // len(self.layout.genes))
-        return [slice(start, start + step) for start in range(0, comparisons, step)]
+    def _runs(self, comparisons: int, rows: int, threads: int = 1) -> list[slice]:
+        """Even runs of whole comparisons with at most so many rows: one, or else as many for each thread."""
+        count = math.ceil(comparisons / max(1, rows // len(self.layout.genes)))
+        if count > 1:
+            count = min(comparisons, math.ceil(count / threads) * threads)
+        return [slice(comparisons * run // count, comparisons * (run + 1) // count) for run in range(count)]
 
     def _frame(self, rows: Sequence[Row], room: Iterable[np.ndarray] = ()) -> pd.DataFrame:
         """Its numbers are filled in place, since joining pieces would hold them twice."""
@@ -74,8 +78,9 @@ class BlockTable:
         def fill(run: slice) -> None:
             self._fill(rows[run], together, lambda name, kind: filled.column(name, kind)[run])
 
-        runs = self._runs(len(rows), min(ROWS_AT_ONCE, max(ROWS_IN_CACHE, self.blocks.fewest_rows)))
-        with StoppableThreads(min(thread_count(), MOST_THREADS)) as threads:
+        count = min(thread_count(), MOST_THREADS)
+        runs = self._runs(len(rows), min(ROWS_AT_ONCE, max(ROWS_IN_CACHE, self.blocks.fewest_rows)), count)
+        with StoppableThreads(count) as threads:
             each = threads.map if len(runs) > 1 else map
             list(each(fill, runs))
             numbers = {name: values.ravel() for name, values in filled.columns.items()}

@@ -81,6 +81,7 @@ def test_a_shard_that_may_not_be_read(store, monkeypatch):
         raise PermissionError(errno.EACCES, "Permission denied")
 
     monkeypatch.setattr(LocalFileSystem, "cat_file", refuse)
+    monkeypatch.setattr("sigemd_dask.io.locations.open", refuse, raising=False)
     with pytest.raises(sd.InputError, match=r"Cannot read .*c/0: Permission denied"):
         w.dense(dataset)
     with pytest.raises(sd.InputError, match=r"Cannot read .*zarr.json: Permission denied"):

@@ -133,7 +133,7 @@ class ShardedArray:
             target[:] = whole_chunk[low:high]
         return result
 
-    def _unpack(self, packed: bytes, chunk: np.ndarray) -> None:
+    def _unpack(self, packed: np.ndarray, chunk: np.ndarray) -> None:
         """Blosc trusts its header, and a checksum is no proof that the writer was right."""
         try:
             if _BLOSC_HEADER.unpack_from(packed) != (chunk.nbytes, len(packed)):
@@ -142,7 +142,7 @@ class ShardedArray:
         except (RuntimeError, struct.error) as error:
             raise damaged(self.location, "has a chunk that cannot be unpacked") from error
 
-    def _packed_chunks(self, chunks: Sequence[int]) -> Iterator[bytes]:
+    def _packed_chunks(self, chunks: Sequence[int]) -> Iterator[np.ndarray]:
         for shard, members in groupby(chunks, lambda chunk: chunk // self._chunks_per_shard):
             file = self._shard(shard)
             head = _read(file, 0, self._index_bytes)
@@ -158,11 +158,12 @@ class ShardedArray:
                     yield _verified(content[offset - origin : offset - origin + size], file)
 
 
-def _checksum(content: bytes) -> bytes:
+def _checksum(content: bytes | np.ndarray) -> bytes:
     return int(google_crc32c.value(content)).to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def _read(file: Location, start: int, stop: int) -> memoryview:
+def _read(file: Location, start: int, stop: int) -> np.ndarray:
+    """As an array, whose slices the checksum takes without a copy."""
     try:
         content = file.read(start, stop)
     except FileNotFoundError as error:
@@ -171,12 +172,12 @@ def _read(file: Location, start: int, stop: int) -> memoryview:
         raise unreadable(file, error) from error
     if len(content) != stop - start:
         raise damaged(file, "is cut short")
-    return memoryview(content)
+    return np.frombuffer(content, np.uint8)
 
 
-def _verified(content: memoryview, file: Location) -> bytes:
-    payload = bytes(content[:-_CHECKSUM_BYTES])
-    if _checksum(payload) != content[-_CHECKSUM_BYTES:]:
+def _verified(content: np.ndarray, file: Location) -> np.ndarray:
+    payload = content[:-_CHECKSUM_BYTES]
+    if _checksum(payload) != content[-_CHECKSUM_BYTES:].tobytes():
         raise damaged(file, "fails its checksum")
     return payload
 
