@@ -1,49 +1,106 @@
-"""Write tables as the sheets of an Excel workbook, in which a gene such as SEPT7 stays text."""
+"""Write tables as the sheets of an Excel workbook, in which a gene such as SEPT7 stays text.
 
-import math
-import tempfile
+XlsxWriter makes the workbook with its headings. It takes a call for each cell, which is 25 s for 274,000 rows, so the
+rows are put into its sheets a column at a time, by Arrow.
+"""
+
+import html
+import re
 from collections.abc import Iterable, Mapping
+from io import BytesIO
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from xlsxwriter import Workbook
-from xlsxwriter.exceptions import FileCreateError
+from xlsxwriter.utility import xl_col_to_name
 
 NARROWEST_COLUMN = 12  # in letters
+LONGEST_TEXT = 32_767  # that a cell may hold
+ROWS_AT_ONCE = 10_000
+ZIP_LEVEL = 1  # the default takes twice as long, for a file that is 15% smaller
+# What XML cannot hold is written as _xHHHH_, and so is the underscore of a text that has this form already.
+_NOT_FOR_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
 
 def write_workbook(sheets: Mapping[str, Iterable[pd.DataFrame]], path: Path) -> None:
-    """Each sheet is the pieces of one table. Rows wait on disk and not in memory."""
-    with tempfile.TemporaryDirectory(prefix="sigemd-scratch-", dir=path.parent) as scratch:
-        try:
-            with Workbook(path, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}) as workbook:
-                for name, frames in sheets.items():
-                    _write_sheet(workbook.add_worksheet(name), frames, workbook.add_format({"bold": True}))
-        except FileCreateError as error:
-            raise error.args[0] from None  # the OSError, which tells a full disk
+    """Each sheet is the pieces of one table, of which one at a time is in memory."""
+    outline, bodies = BytesIO(), {}
+    with Workbook(outline, {"in_memory": True}) as workbook:
+        for number, (name, table) in enumerate(sheets.items(), 1):
+            first = next(frames := iter(table))
+            _write_headings(workbook.add_worksheet(name), first.columns, workbook.add_format({"bold": True}))
+            bodies[f"xl/worksheets/sheet{number}.xml"] = chain([first], frames)
+    with ZipFile(outline) as parts, ZipFile(path, "w", ZIP_DEFLATED, compresslevel=ZIP_LEVEL) as whole:
+        for part in parts.namelist():
+            if part not in bodies:
+                whole.writestr(part, parts.read(part))
+                continue
+            # A sheet waits on disk, since its size decides whether it takes ZIP64, which some programs cannot read.
+            with TemporaryDirectory(prefix="sigemd-scratch-", dir=path.parent) as scratch:
+                with Path(scratch, "sheet").open("wb") as file:
+                    _write_sheet(parts.read(part), bodies[part], file)
+                whole.write(file.name, part)
 
 
-def _write_sheet(sheet: Any, frames: Iterable[pd.DataFrame], heading: Any) -> None:
-    row = 0
+def _write_headings(sheet: Any, names: Iterable[str], heading: Any) -> None:
+    for column, name in enumerate(names):
+        sheet.set_column(column, column, max(NARROWEST_COLUMN, len(name) + 2))
+        sheet.write_string(0, column, name, heading)
+    sheet.freeze_panes(1, 0)
+
+
+def _write_sheet(outline: bytes, frames: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
+    # A sheet need not state its size, which is not known until its last row.
+    before, end_of_rows, after = re.sub(rb"<dimension [^>]*>", b"", outline).partition(b"</sheetData>")
+    file.write(before)
+    row = 2
     for frame in frames:
-        if row == 0:
-            for column, name in enumerate(frame.columns):
-                sheet.set_column(column, column, max(NARROWEST_COLUMN, len(name) + 2))
-                sheet.write_string(0, column, name, heading)
-            sheet.freeze_panes(1, 0)
-            row = 1
-        for values in frame.itertuples(index=False, name=None):
-            for column, value in enumerate(values):
-                _write_cell(sheet, row, column, value)
-            row += 1
+        for start in range(0, len(frame), ROWS_AT_ONCE):
+            file.write(_as_xml(frame.iloc[start : start + ROWS_AT_ONCE], row + start))
+        row += len(frame)
+    file.write(end_of_rows + after)
 
 
-def _write_cell(sheet: Any, row: int, column: int, value: object) -> None:
-    """By the value's type. The library's own `write` would make formulas and links of some texts."""
-    if isinstance(value, bool):
-        sheet.write_boolean(row, column, value)
-    elif isinstance(value, int | float) and math.isfinite(value):
-        sheet.write_number(row, column, value)
-    elif not pd.isna(value):  # type: ignore[call-overload]
-        sheet.write_string(row, column, str(value))
+def _as_xml(rows: pd.DataFrame, first: int) -> bytes:
+    numbers = pa.array(np.arange(first, first + len(rows))).cast(pa.string())
+    cells = (
+        _joined(f'<c r="{xl_col_to_name(column)}', numbers, *_contents(pa.array(values))).fill_null("")
+        for column, (_, values) in enumerate(rows.items())
+    )
+    return "".join(_joined('<row r="', numbers, '">', *cells, "</row>").to_pylist()).encode()
+
+
+def _contents(values: pa.Array) -> tuple[Any, ...]:
+    """The parts of each cell that follow its address. A missing value gives null, and so no cell."""
+    if pa.types.is_boolean(values.type):
+        return '" t="b"><v>', pc.if_else(values, "1", "0"), "</v></c>"
+    is_numeric = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    texts = values.cast(pa.string())
+    if not is_numeric:
+        return (_as_text(texts),)
+    if not pc.any(infinite := pc.is_inf(values)).as_py():
+        return '"><v>', texts, "</v></c>"
+    return (pc.if_else(infinite, _as_text(texts), _joined('"><v>', texts, "</v></c>")),)
+
+
+def _as_text(texts: pa.Array) -> pa.Array:
+    """Cells of the type that is never read as a formula, a link, a date or a number."""
+    distinct = pc.unique(texts).drop_null()
+    escaped = pa.array([_escaped(text) for text in distinct.to_pylist()], pa.string())
+    cells = _joined('" t="inlineStr"><is><t xml:space="preserve">', escaped, "</t></is></c>")
+    return cells.take(pc.index_in(texts, distinct))
+
+
+def _escaped(text: str) -> str:
+    return html.escape(_NOT_FOR_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text[:LONGEST_TEXT]), quote=False)
+
+
+def _joined(*parts: Any) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")

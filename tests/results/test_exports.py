@@ -6,12 +6,14 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from openpyxl.utils.escape import unescape
 
 import sigemd_dask as sd
 from sigemd_dask.cli import main
 from sigemd_dask.limits import Limit
 from sigemd_dask.methods import METHODS
 from sigemd_dask.results import output
+from sigemd_dask.results import workbook as workbooks
 from sigemd_dask.results.saving import reading
 from tests.support.method_data import simulate
 from tests.support.result_data import chain_network, run, study
@@ -49,6 +51,18 @@ def test_in_a_workbook_text_is_text_and_numbers_are_numbers(written):
     assert [(cell.value, cell.data_type) for cell in columns["significant"]] == [
         (called, "b") for called in result.table["significant"]
     ]
+
+
+def test_a_workbook_holds_awkward_values_in_their_places_across_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbooks, "ROWS_AT_ONCE", 2)
+    texts = [" a\n", "bell\a\r", "_x0041_x0042_", None, "</t>&amp;"]
+    frame = pd.DataFrame({"text": texts, "real": [1e-300, np.nan, -np.inf, 0.1 + 0.2, -2e22], "whole": range(5)})
+    workbooks.write_workbook({"one": [frame[:3], frame[:0], frame[3:]]}, tmp_path / "x.xlsx")
+    names, *rows = openpyxl.load_workbook(tmp_path / "x.xlsx")["one"].values
+    found, real, whole = zip(*rows, strict=True)
+    assert names == tuple(frame)
+    assert [text and unescape(text) for text in found] == texts
+    assert (real, whole) == ((1e-300, None, "-inf", 0.1 + 0.2, -2e22), (0, 1, 2, 3, 4))
 
 
 def test_the_command_exports_the_called_genes_and_explains_the_columns(written, tmp_path, capsys, monkeypatch):
