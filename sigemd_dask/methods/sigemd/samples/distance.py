@@ -1,11 +1,12 @@
 """The Earth Mover's Distance between the sides' mean histograms, at one depth. No p-value rests on it."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from sigemd_dask.kernels.sigemd.sample_sums import Thinning, earth_movers
+from sigemd_dask.kernels.samples.sums import Thinning, earth_movers
 from sigemd_dask.methods.sigemd.samples.fitting.models import unit_precisions
 from sigemd_dask.methods.sigemd.samples.fitting.regression import Model, fit
 from sigemd_dask.methods.sigemd.samples.sums import Libraries
@@ -74,5 +75,5 @@ def make_contrast(
 
 def distance_and_shift(histograms: np.ndarray, starts: np.ndarray, contrasts: list[Contrast]) -> np.ndarray:
     """Both in bins, for each gene, of the contrast that has its largest distance."""
-    found = np.stack([earth_movers(own.weights @ histograms, starts, own.thinning) for own in contrasts])
-    return np.take_along_axis(found, found[:, :1].argmax(0)[None], 0)[0]
+    found = [earth_movers(own.weights @ histograms, starts, own.thinning) for own in contrasts]
+    return reduce(lambda best, other: np.where(other[0] > best[0], other, best), found)

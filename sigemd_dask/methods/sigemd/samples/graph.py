@@ -10,7 +10,7 @@ from dask.delayed import Delayed
 from sigemd_dask.engine.running import compile_ahead_if_here
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.runtime.ahead import KernelList
-from sigemd_dask.kernels.sigemd.sample_sums import PieceSums
+from sigemd_dask.kernels.samples.sums import PieceSums
 from sigemd_dask.methods.common.base import Columns, Findings, Graph, Job, Method, join_columns
 from sigemd_dask.methods.common.sample_use import sample_counts
 from sigemd_dask.methods.sigemd.depth.measuring import Depth

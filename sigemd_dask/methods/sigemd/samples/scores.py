@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from sigemd_dask.kernels.sigemd.sample_sums import set_totals
+from sigemd_dask.kernels.samples.sums import set_totals
+from sigemd_dask.kernels.samples.zeros import TINY, ThinnedUnits, score_zeros
 from sigemd_dask.methods.sigemd.samples.constants import COUNTS_FOR_DONOR, FEWEST_COUNT_PAIRS
 from sigemd_dask.methods.sigemd.samples.sums import Libraries, UnitSums
 
-TINY = 1e-12
 # A set of units with no count is fitted as having this many, so that it has a logarithm and next to no weight.
 TRACE_OF_A_COUNT = 0.01
 MARGIN_ROUNDS = 3
@@ -145,7 +145,7 @@ def shape_score(sums: UnitSums, libraries: Libraries) -> Score:
         mean, expected = np.minimum(sums.totals / cells, common), np.minimum(unthinned, common)
         kept = expected / unthinned
     else:
-        mean, expected, kept = common * (sums.totals > 0), common * np.ones(len(cells)), 0 * common
+        mean, expected, kept = common * (sums.totals > 0), common * np.ones(len(cells)), np.zeros(zeros.shape)
 
     # The pooled cells give k, since m / -log P(0) = k m / log(1 + k m).
     pooled_mean, pooled_zeros = ((values * cells).sum(1, keepdims=True) / cells.sum() for values in (mean, zeros))
@@ -155,19 +155,8 @@ def shape_score(sums: UnitSums, libraries: Libraries) -> Score:
     count_pairs = libraries.side_totals(cells * expected**2).min(1) * (1 + k[:, 0]) / 2
     testable = sums.varies & (count_pairs >= FEWEST_COUNT_PAIRS)
     score = Score(np.zeros(zeros.shape), noise := np.ones(zeros.shape), noise, k, testable)
-    zeros, mean, expected, kept, k = (own[testable] for own in (zeros, mean, expected, kept, k))
-
-    def chance_of_zero(means: np.ndarray) -> np.ndarray:
-        return np.exp(np.log1p(k * means) / -k)
-
-    zero, spread = chance_of_zero(expected), 1 + k * expected
-    slope = np.maximum(zero * (1 + k) * (expected / spread) ** 2 / 2, TINY)
-    # A unit's own mean takes up some of its variation, as when a variance is divided by n and not n - 1.
-    bias = zero * (1 + k) * mean * (kept + k * mean) / (2 * spread**2 * cells)
-    # The variance of a cell's chance of becoming zero, less what its count explains.
-    variance = chance_of_zero(expected * (2 - kept)) - zero**2 * (1 + expected * (kept + k * expected) / spread**2)
-    score.noise[testable] = np.maximum(variance, TINY**2) / (cells * slope**2)
-    score.values[testable] = (zeros - chance_of_zero(mean) + bias) / slope
+    units = ThinnedUnits(zeros=zeros, mean=mean, expected=expected, kept=kept)
+    score_zeros(units, cells.astype(np.float64), k[:, 0], testable, score.values, score.noise)
     return score
 
 

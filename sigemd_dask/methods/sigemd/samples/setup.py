@@ -29,6 +29,8 @@ SHORT_PASS_GENES, BEST_DETECTED = 1500, 8000
 MANY_SAMPLES, SHORT_PASS_GENES_FOR_MANY = 200, 500
 # One short pass serves as many comparisons as have this many units times genes.
 SUMS_IN_SHORT_PASS = 2_000_000
+# Its comparisons are learnt in up to so many tasks, since all else waits for them.
+LEARNING_TASKS = 4
 
 Learner = Callable[[UnitSums, SampleComparison, float], Learnt]
 
@@ -49,7 +51,7 @@ class SampleSetup:
         """Comparisons by genes, from the columns of each comparison that was tested."""
         # A skipped comparison's rows are never shown, so any other can fill them.
         rows = [tested.get(number) or next(iter(tested.values())) for number in range(len(self.design.comparisons))]
-        columns = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         if not any(len(study.pairs[0]) for study in self.studies.values()):
             del columns["pairs_up"], columns["pairs_down"]
         if self.design.term is None:
@@ -75,7 +77,9 @@ def set_up_and_learn(
     learnt = []
     for part, numbers in enumerate(cut_into_blocks(np.array(list(sampling.units)), sizes, SUMS_IN_SHORT_PASS)):
         sums = engine.map_genes(f"short-pass{part}", _sum_block, setup, numbers.tolist(), genes=genes)
-        learnt.append(engine.call("learn", _learn, sums, setup, learn, share_of_genes, part=part))
+        for own in np.array_split(numbers, min(len(numbers), LEARNING_TASKS)):
+            task = engine.call("learn", _learn, sums, own.tolist(), setup, learn, share_of_genes, part=len(learnt))
+            learnt.append(task)
     return setup, engine.call("learnt", _merged, learnt)
 
 
@@ -153,10 +157,14 @@ def _sum_block(block: GeneBlock, setup: SampleSetup, numbers: list[int]) -> dict
 
 
 def _learn(
-    blocks: list[dict[int, list[UnitSums]]], setup: SampleSetup, learn: Learner, share_of_genes: float
+    blocks: list[dict[int, list[UnitSums]]],
+    numbers: list[int],
+    setup: SampleSetup,
+    learn: Learner,
+    share_of_genes: float,
 ) -> dict[int, Learnt]:
     learnt = {}
-    for number in blocks[0]:
+    for number in filter(setup.studies.__contains__, numbers):
         runs = [sums for block in blocks for sums in block[number]]
         sums = UnitSums(*map(np.concatenate, zip(*runs, strict=True)))
         learnt[number] = learn(sums, setup.studies[number], share_of_genes)

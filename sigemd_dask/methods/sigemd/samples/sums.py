@@ -11,7 +11,7 @@ from sigemd_dask.design.terms import Points
 from sigemd_dask.engine.passes import cut_into_blocks
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.io.matrix import offsets_of
-from sigemd_dask.kernels.sigemd.sample_sums import (
+from sigemd_dask.kernels.samples.sums import (
     SAMPLED_CELL,
     LevelEntries,
     PieceSums,
@@ -134,7 +134,7 @@ class Libraries:
 
     def of_both(self, values: np.ndarray) -> np.ndarray:
         """The group's sum and the reference's, along a new first axis, of a value of each unit (the last axis)."""
-        return np.stack([values.compress(self.sign == sign, -1).sum(-1) for sign in (1, -1)])
+        return np.array([values.compress(self.sign == sign, -1).sum(-1) for sign in (1, -1)])
 
 
 class UnitSums(NamedTuple):
@@ -156,7 +156,7 @@ def sum_units(
     """`histograms` are the units'. `kept` is the share of each unit's counts that leaves all at one depth."""
 
     def add_up(matrix: sp.csr_array, sums: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray((matrix @ sums).T).clip(0)
+        return np.maximum((matrix @ sums).T, 0, order="C")
 
     def detected(log_miss: np.ndarray) -> np.ndarray:
         return detecting_cells(histograms, pieces.starts, amounts, log_miss)

@@ -11,18 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, digamma, gammaln, log_ndtr, ndtri_exp
 
-from sigemd_dask.kernels.common.least_squares import LeastSquares
+from sigemd_dask.kernels.samples.ladder import LADDER, LADDER_DEGREES, Posterior, weigh_ladder
 from sigemd_dask.methods.sigemd.samples import constants
 from sigemd_dask.methods.sigemd.samples.composition import common_value
 from sigemd_dask.methods.sigemd.samples.fitting.differences import largest_difference
 from sigemd_dask.methods.sigemd.samples.fitting.regression import Model, fit, wald_statistics
 from sigemd_dask.methods.sigemd.samples.scores import Score
 
-# The values that the donors' variance may take, as multiples of the typical one.
-LADDER = 2.0 ** np.arange(-7, 8)
-# Around each, the whole variance is uncertain as if estimated with these degrees of freedom: by about a quarter, which
-# fills the gaps of the ladder.
-LADDER_DEGREES = 30
 EM_ROUNDS, SIDE_ROUNDS = 60, 5
 FEWEST_GENES_FOR_SIDES = 30
 
@@ -38,14 +33,6 @@ class Prior(NamedTuple):
     effective_genes: float  # how many genes share the correction, counted by their weights
 
 
-class Ladder(NamedTuple):
-    """Genes by values of the donors' variance."""
-
-    log_likelihoods: np.ndarray  # of the residuals
-    nominal: np.ndarray  # the factor that the value puts on the effects' covariance
-    correction: np.ndarray  # a further factor, near 1, as the residuals are larger or smaller than the value implies
-
-
 class Estimate(NamedTuple):
     """By gene."""
 
@@ -56,7 +43,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of_nothing(cls, n_genes: int) -> "Estimate":
-        return cls(*(np.full(n_genes, value) for value in (0.0, np.inf, np.inf, 0.0)))
+        return cls(*np.array([[0], [np.inf], [np.inf], [0]]).repeat(n_genes, 1))
 
 
 def learn_prior(model: Model, score: Score, typical_variance: float, centred: bool, effective_genes: float) -> Prior:
@@ -67,8 +54,8 @@ def learn_prior(model: Model, score: Score, typical_variance: float, centred: bo
     typical_variance *= 1 if model.between_donors else constants.WITHIN_DONOR_SHARE
     donor_variance = typical_variance * _variance_factors(model, values, noise, typical_variance)
     fitted = fit(model, values, noise, donor_variance * _variability(dispersions, dispersion))
-    log_likelihoods, nominal, _ = _ladder(fitted, model.degrees)
-    likelihoods = np.exp(log_likelihoods - log_likelihoods.max(1, keepdims=True))
+    ladder = weigh_ladder(fitted, model.degrees, np.zeros(len(LADDER)))
+    likelihoods = np.exp(ladder.log_chances)
     chances = np.full(len(LADDER), 1 / len(LADDER))
     for _ in range(EM_ROUNDS):
         # One more gene, spread over the ladder, keeps every value possible.
@@ -80,7 +67,7 @@ def learn_prior(model: Model, score: Score, typical_variance: float, centred: bo
     centre = np.zeros(model.n_tested)
     if centred:
         posterior = likelihoods * chances
-        scale = (posterior * nominal).sum(1) / posterior.sum(1)
+        scale = (posterior * ladder.nominal).sum(1) / posterior.sum(1)
         spans = np.ptp(model.points, axis=0)  # so that a slope's unit makes no difference
         variances = np.diagonal(fitted.covariance, 0, 1, 2) * scale[:, None]
         centre = common_value((fitted.effects * spans).T, (variances * spans**2).T) / spans
@@ -92,18 +79,18 @@ def moderated_test(model: Model, score: Score, prior: Prior) -> Estimate:
     observed = model.observe(score)
     donor_variance = prior.donor_variance * _variability(observed.dispersion, prior.dispersion)
     fitted = fit(model, observed.values, observed.noise, donor_variance)
-    log_likelihoods, nominal, correction = _ladder(fitted, model.degrees)
-    log_posterior = log_likelihoods + prior.log_chances
-    log_posterior -= _log_sum(log_posterior)[:, None]
+    posterior = weigh_ladder(fitted, model.degrees, prior.log_chances)
 
     effects, variances = fitted.effects - prior.centre, np.diagonal(fitted.covariance, 0, 1, 2)
-    added = (fitted.influence**2 * (observed.test_noise - observed.noise)[:, None]).sum(2) + prior.centre_variance
-    scales = (nominal + (added / variances).mean(1, keepdims=True)) * correction
+    added = np.full(variances.shape, prior.centre_variance)
+    if score.test_noise is not score.noise:
+        added += (fitted.influence**2 * (observed.test_noise - observed.noise)[:, None]).sum(2)
+    scales = (posterior.nominal + (added / variances).sum(1, keepdims=True) / model.n_tested) * posterior.correction
     degrees, wald = LADDER_DEGREES + model.degrees, wald_statistics(effects, fitted.covariance)
     # Bartlett's transformation of an F statistic to a chi-squared one, which is accurate at these degrees of freedom.
     chi_squared = (degrees + model.n_tested / 2 - 1) * np.log1p(wald[:, None] / (scales * degrees))
-    log_p = _log_sum(log_posterior + _log_chi_squared_tail(chi_squared, model.n_tested))
-    scale, t_degrees = _nearest_t(np.exp(log_posterior), nominal * correction, degrees)
+    log_p = _log_sum(posterior.log_chances + _log_chi_squared_tail(chi_squared, model.n_tested))
+    scale, t_degrees = _nearest_t(posterior, degrees)
     effect, variance = effects[:, 0], variances[:, 0] * scale
     if model.joint:
         effect, variance = largest_difference(
@@ -113,7 +100,7 @@ def moderated_test(model: Model, score: Score, prior: Prior) -> Estimate:
         log_p = np.maximum(log_p, _log_chance_of_two_states(effect * model.span, model.degrees, prior.effective_genes))
 
     estimate = Estimate.of_nothing(len(score.testable))
-    for column, values in zip(estimate, (effect, np.sqrt(variance), t_degrees, log_p.clip(max=0)), strict=True):
+    for column, values in zip(estimate, (effect, np.sqrt(variance), t_degrees, np.minimum(log_p, 0)), strict=True):
         column[score.testable] = values
     return estimate
 
@@ -159,23 +146,13 @@ def _widened(chances: np.ndarray, degrees: int) -> np.ndarray:
     return (spread / spread.sum(0)) @ chances
 
 
-def _nearest_t(chances: np.ndarray, scales: np.ndarray, degrees: int) -> tuple[np.ndarray, np.ndarray]:
+def _nearest_t(posterior: Posterior, degrees: int) -> tuple[np.ndarray, np.ndarray]:
     """The squared scale and the degrees of the t distribution that is nearest to each gene's mixture of them.
 
     The two agree in the mean and variance of the log variance. For f degrees, the latter is about 2 / (f - 1).
     """
-    logs = np.log(scales)
-    mean = (chances * logs).sum(1)
-    nearest = 1 + 2 / ((chances * (logs - mean[:, None]) ** 2).sum(1) + 2 / (degrees - 1))
-    return np.exp(mean + digamma(nearest / 2) - digamma(degrees / 2)) * degrees / nearest, nearest
-
-
-def _ladder(fitted: LeastSquares, degrees: int) -> Ladder:
-    expected = 1 + fitted.donors_in_residuals[:, None] * (LADDER - 1)
-    squares = LADDER_DEGREES + fitted.residual_squares[:, None] / expected
-    log_likelihoods = -degrees / 2 * np.log(expected) - (LADDER_DEGREES + degrees) / 2 * np.log(squares)
-    nominal = 1 + fitted.donors_in_effects[:, None] * (LADDER - 1)
-    return Ladder(log_likelihoods, nominal, squares / (LADDER_DEGREES + degrees))
+    nearest = 1 + 2 / (posterior.variance_of_log_scale + 2 / (degrees - 1))
+    return np.exp(posterior.mean_log_scale + digamma(nearest / 2) - digamma(degrees / 2)) * degrees / nearest, nearest
 
 
 def _log_chance_of_two_states(differences: np.ndarray, degrees: int, effective_genes: float) -> np.ndarray:

@@ -5,11 +5,12 @@ also says what share of each variance is the donors', so that `moderation` can t
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
-from sigemd_dask.kernels.common.least_squares import LeastSquares, fit_genes
+from sigemd_dask.kernels.samples.least_squares import LeastSquares, fit_genes
 from sigemd_dask.methods.sigemd.samples.scores import Score
 
 
@@ -29,7 +30,7 @@ class Model:
     def n_tested(self) -> int:
         return self.points.shape[1]
 
-    @property
+    @cached_property
     def span(self) -> float:
         """The difference that an effect of 1 makes between the two ends of the term."""
         return 1.0 if self.joint else float(np.ptp(self.points))
@@ -52,7 +53,8 @@ class Model:
 
 def fit(model: Model, values: np.ndarray, noise: np.ndarray, donor_variance: np.ndarray | float) -> LeastSquares:
     """`values` and `noise` are genes by observations, and each has the weight 1 / (noise + donor_variance)."""
-    donor_variance = np.broadcast_to(donor_variance, noise.shape)
+    if np.shape(donor_variance) != noise.shape:
+        donor_variance = np.full(noise.shape, donor_variance)
     return fit_genes(model.design, model.block_sizes, model.n_tested, values, noise, donor_variance)
 
 

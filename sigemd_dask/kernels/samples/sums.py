@@ -107,8 +107,12 @@ def _set_totals(rows: np.ndarray, sets: np.ndarray, totals: np.ndarray) -> None:
     for row in range(len(rows)):
         for unit in range(len(sets)):
             totals[unit] = 0
+        total = 0.0  # While the set stays the same, no addition waits for the memory that the last one wrote.
         for unit in range(len(sets)):
-            totals[np.uint64(sets[unit])] += rows[row, unit]
+            if unit and sets[unit] != sets[unit - 1]:
+                total = totals[np.uint64(sets[unit])]
+            total += rows[row, unit]
+            totals[np.uint64(sets[unit])] = total
         for unit in range(len(sets)):
             rows[row, unit] = totals[np.uint64(sets[unit])]
 

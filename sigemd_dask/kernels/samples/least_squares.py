@@ -61,12 +61,17 @@ def fit_genes(
     )
     given = {"design": design.T, "values": values, "noise": noise, "v": v}
     problem = _Problem(
-        bounds=np.append(0, np.cumsum(block_sizes)),
-        **{name: np.require(own, np.float64, ["C", "W"]) for name, own in given.items()},
+        bounds=np.concatenate([[0], block_sizes.cumsum()]),
+        **{name: _plain(own) for name, own in given.items()},
     )
     workspace = _Workspace(w=np.empty(size), q=np.empty((width + 1, size)), r=np.empty((width, width + 1)))
     _fit_genes(problem, workspace, found)
     return found
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    """Of the one type that the kernel is compiled for. np.require would take as long as the fit."""
+    return np.array(values, np.float64, order="C", copy=None if values.flags.writeable else True)
 
 
 @lean_entry
