@@ -5,38 +5,56 @@ about 3 ms in the one process that all workers share, so a dozen workers would w
 """
 
 import pickle
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import count
+from operator import getitem
 from typing import Any
 
 import cloudpickle
-from dask.task_spec import List, Task
+from dask.task_spec import List, Task, TaskRef
 
 MOST_BLOCKS = 12
 _BATCH = "batch"
 
 
 def with_batches(graph: dict[Any, Any], outputs: Iterable[Any], threads: int) -> tuple[dict, list[Hashable]]:
-    """The graph with its outputs gathered in batches, and the keys to ask for. `unpack` reads their results.
+    """The graph with its blocks gathered in batches, and the keys to ask for. `unpack` reads their results.
 
-    Outputs share a batch if they have the same name and needs, and no task needs them. Batches shrink as the work runs
-    out, so that all threads end together.
+    Blocks share a batch if they have the same name and needs, and are all outputs that no task needs, or all go into
+    one reduction. Batches shrink as the work runs out, so that all threads end together.
     """
-    graph, alike = dict(graph), {}  # type: ignore[var-annotated]
-    needed = {key for task in graph.values() for key in getattr(task, "dependencies", ())}
-    unbatched = []
-    for key in outputs:
-        if key in needed or not isinstance(key, tuple):
-            unbatched.append(key)
-        else:
-            alike.setdefault((key[0], frozenset(graph[key].dependencies)), []).append(key)
-    batches: list[Hashable] = []
-    for (name, _), keys in alike.items():
-        while keys:
-            size = min(MOST_BLOCKS, max(1, len(keys) // (2 * threads)))
-            own, keys = keys[:size], keys[size:]
-            batches.append((name, _BATCH, len(batches), size))
-            graph[batches[-1]] = Task(batches[-1], _pack, own, List(*map(graph.pop, own)))
-    return graph, [*batches, *unbatched]
+    graph, asked = dict(graph), dict.fromkeys(outputs)
+    needed_by, alike = defaultdict(list), defaultdict(list)
+    for key, task in graph.items():
+        for need in getattr(task, "dependencies", ()):
+            needed_by[need].append(key)
+    for key, task in graph.items():
+        if isinstance(key, tuple) and len(needed_by[key]) == (0 if key in asked else 1):
+            alike[key[0], frozenset(task.dependencies), *needed_by[key]].append(key)
+    numbers = count()
+    stand_ins: dict[Hashable, Task] = {}
+    for (name, _, *reduction), keys in alike.items():
+        for own in _shrinking_runs(keys, threads):
+            if len(own) == 1 and reduction:
+                continue
+            batch, blocks = (name, _BATCH, next(numbers), len(own)), List(*map(graph.pop, own))
+            if reduction:
+                graph[batch] = Task(batch, list, blocks)
+                stand_ins |= {key: Task(None, getitem, TaskRef(batch), place) for place, key in enumerate(own)}
+            else:
+                graph[batch], asked[batch] = Task(batch, _pack, own, blocks), None
+    for key, task in graph.items():
+        if not stand_ins.keys().isdisjoint(getattr(task, "dependencies", ())):
+            graph[key] = task.substitute(stand_ins)
+    return graph, [key for key in asked if key in graph]
+
+
+def _shrinking_runs(keys: list[Any], threads: int) -> Iterator[list[Any]]:
+    while keys:
+        size = min(MOST_BLOCKS, max(1, len(keys) // (2 * threads)))
+        yield keys[:size]
+        keys = keys[size:]
 
 
 def batch_size(key: Any) -> int:

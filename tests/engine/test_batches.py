@@ -1,7 +1,7 @@
 from operator import add
 
 import dask
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,3 +20,15 @@ def test_batches_give_every_output_once_and_leave_each_thread_work(blocks, threa
     sizes = [size for size in map(batch_size, keys) if size]
     assert all(size == 1 or size <= min(MOST_BLOCKS, blocks / threads / 2) for size in sizes)
     assert len(sizes) <= blocks / MOST_BLOCKS + 10 * threads
+
+
+@given(st.integers(1, 100), st.integers(1, 8))
+def test_the_blocks_of_a_reduction_are_batched_and_reach_it_in_order(blocks, threads):
+    first, second = ([(name, part) for part in range(blocks)] for name in ("first", "second"))
+    graph = {key: Task(key, int, key[1]) for key in first}
+    graph["setup", 0] = Task(("setup", 0), list, List(*map(TaskRef, first)))
+    graph |= {key: Task(key, add, TaskRef(("setup", 0)), [key[1]]) for key in second}
+    graph["end", 0] = Task(("end", 0), list, List(*map(TaskRef, second)))
+    batched, (key,) = with_batches(graph, [("end", 0)], threads)
+    assert unpack(key, dask.get(batched, key)) == [(("end", 0), [[*range(blocks), part] for part in range(blocks)])]
+    assert len(batched) <= 2 * (blocks / MOST_BLOCKS + 10 * threads) + 2

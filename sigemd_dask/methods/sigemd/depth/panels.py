@@ -30,7 +30,7 @@ RAREST_SHARE = 0.05
 class _RowSums(NamedTuple):
     """What every gene is compared with. d is a cell's sum, and l is log d less its d-weighted mean."""
 
-    terms: np.ndarray  # cells by 1, l, l^2 and d l^2; zeros for a cell that is left out
+    terms: np.ndarray  # 1, l, l^2 and d l^2 by cells; zeros for a cell that is left out
     cells: int
     total: float  # of d
     squares: float  # of d
@@ -40,11 +40,11 @@ class _RowSums(NamedTuple):
 
     @classmethod
     def of(cls, counts: CellCounts) -> "_RowSums":
-        sums, terms = counts.totals[counts.used], np.zeros((len(counts.used), 4))
+        sums, terms = counts.totals[counts.used], np.zeros((4, len(counts.used)))
         logs = np.log(sums)
         logs -= np.average(logs, weights=sums)
-        for column, values in enumerate((1, logs, logs**2, sums * logs**2)):
-            terms[counts.used, column] = values
+        for term, values in zip(terms, (1, logs, logs**2, sums * logs**2), strict=True):
+            term[counts.used] = values
         squares = (sums**2).sum(), ((sums * logs) ** 2).sum()
         return cls(terms, len(sums), sums.sum(), *squares, logs.mean(), logs.std() <= STEADY_SUMS)
 
@@ -68,12 +68,14 @@ def _strays_and_dispersions(block: GeneBlock, sums: _RowSums) -> np.ndarray:
 
     With s = sum x / sum d, slope - 1 = sum x l / (sum x * -mean l), and dispersion = sum x (x - 1) / (s^2 sum d^2) - 1.
     """
-    x = sp.csr_array((np.ones(len(block.cells)), block.cells, block.indptr), (len(block.genes), len(sums.terms)))
-    common = (x @ sums.terms)[:, 0] >= max(10, RAREST_SHARE * sums.cells)
+    # A product with each term in turn takes a third of the time of one with them all.
+    used, logs, log_squares, weighted = sums.terms
+    x = sp.csr_array((np.ones(len(block.cells)), block.cells, block.indptr), (len(block.genes), len(used)))
+    common = x @ used >= max(10, RAREST_SHARE * sums.cells)
     x.data[:] = block.values
-    totals, departure, _, by_sum = (x @ sums.terms)[common].T
+    totals, departure, by_sum = ((x @ term)[common] for term in (used, logs, weighted))
     x.data **= 2
-    squares, _, by_log, _ = (x @ sums.terms)[common].T
+    squares, by_log = ((x @ term)[common] for term in (used, log_squares))
     shares = totals / sums.total
     variance = by_log - 2 * shares * by_sum + shares**2 * sums.weighted_squares
     strays = np.abs(departure) > np.maximum(STRAY_SLOPE * totals * -sums.mean_log, 2 * np.sqrt(variance.clip(0))) + 1e-6

@@ -35,10 +35,8 @@ class Subgroups:
 
     @classmethod
     def of(cls, design: Design) -> "Subgroups":
-        used, n_groups, n_batches = design.used, len(design.group.labels), len(design.batch.labels)
-        pool_of_cell = design.within.codes[used].astype(np.int64) * n_batches + design.batch.codes[used]
-        of_cell = np.full(len(used), -1, np.int32)
-        of_cell[used], keys = pd.factorize(pool_of_cell * n_groups + design.group.codes[used], sort=True)
+        n_groups, n_batches = len(design.group.labels), len(design.batch.labels)
+        of_cell, keys, sizes = _number_subgroups(design)
         pool, pool_keys = pd.factorize(keys // n_groups, sort=True)
         population = pool_keys[pool] // n_batches * n_groups + keys % n_groups
 
@@ -50,7 +48,7 @@ class Subgroups:
         other = np.where(reference < 0, -1, pd.Index(keys).get_indexer(keys[own] - group[comparison] + reference))
         two_sided = np.where(reference < 0, np.bincount(pool)[pool[own]] > 1, other >= 0)
         contrasts = Contrasts(*(column[two_sided] for column in (comparison, own, other, pool[own])))
-        return cls(of_cell, np.bincount(of_cell[used]), pool, population, contrasts, len(design.comparisons))
+        return cls(of_cell, sizes, pool, population, contrasts, len(design.comparisons))
 
     def sum_cells(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of each cell by subgroup."""
@@ -91,6 +89,20 @@ class Subgroups:
         if np.array_equal(self.contrasts.comparison, np.arange(self.n_comparisons)):
             return None
         return _adder(self.contrasts.comparison, self.n_comparisons)
+
+
+def _number_subgroups(design: Design) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's subgroup, and each subgroup's key, (level * batches + batch) * groups + group, and size."""
+    key_of_cell = design.within.codes.astype(np.int64)
+    for factor in (design.batch, design.group):  # in place, since an atlas waits for this one task
+        key_of_cell *= len(factor.labels)
+        key_of_cell += factor.codes
+    key_of_cell[~design.used] = -1
+    codes, found = pd.factorize(key_of_cell, size_hint=1)
+    order = np.argsort(found)[np.count_nonzero(found < 0) :]
+    numbers = np.full(len(found), -1, np.int32)
+    numbers[order] = np.arange(len(order))
+    return numbers[codes], found[order], np.bincount(codes)[order]
 
 
 def expand_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
