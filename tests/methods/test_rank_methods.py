@@ -97,6 +97,28 @@ def test_a_large_reference_in_stretches_gives_the_test_of_its_single_values(monk
     np.testing.assert_allclose(rows["neg_log10_p"], two_groups(x, y, method="d3e")["neg_log10_p"], rtol=2e-3, atol=2e-3)
 
 
+@pytest.mark.parametrize(("n", "m"), [(12, 1500), (1500, 12), (60, 90)])
+@pytest.mark.parametrize("decimals", [0, 1, 8])
+def test_kolmogorov_smirnov_counts_the_labellings_that_reach_its_gap(n, m, decimals):
+    def exact(x, y):
+        values = np.unique(np.r_[x, y])
+        own, pooled = ((each[:, None] <= values).sum(0) for each in (x, np.r_[x, y]))
+        largest, ends, k = np.abs(own * (n + m) - pooled * n).max(), set(pooled), np.arange(n + 1)
+        mass, crossed = (k == 0) * 1.0, 0.0
+        for cell in range(n + m):
+            labelled = mass * np.minimum((n - k) / (n + m - cell), 1)
+            mass += np.r_[0, labelled[:-1]] - labelled
+            if cell + 1 in ends:
+                beyond = np.abs(k * (n + m) - (cell + 1) * n) >= largest
+                crossed, mass[beyond] = crossed + mass[beyond].sum(), 0
+        return crossed
+
+    rng, detected = np.random.default_rng(decimals), np.geomspace(0.02, 1, 8)
+    x, y = (rng.lognormal(0, 1, (size, 8)).round(decimals) * (rng.random((size, 8)) < detected) for size in (n, m))
+    x[:, 1::2] *= 5
+    np.testing.assert_allclose(two_groups(x, y, method="d3e", test="ks")["pvalue"], list(map(exact, x.T, y.T)), 1e-7)
+
+
 @pytest.mark.parametrize(("n", "m"), [(20, 20), (50, 200), (300, 300)])
 def test_without_ties_d3e_agrees_with_scipy(n, m):
     rng = np.random.default_rng(n)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sigemd_dask.kernels.ranks.hypergeometric import log_both_tails
-from sigemd_dask.kernels.ranks.stretches import Reference, double_sums, single_sums
+from sigemd_dask.kernels.ranks.stretches import Merged, Reference, double_sums, is_stretch, single_sums
 from sigemd_dask.kernels.runtime.compiling import inlined_kernel, lean_kernel
 
 # Neighbouring values are lumped up to this share of the cells, which moves Q's tail by under 0.1% a decade.
@@ -34,15 +34,6 @@ class Ties(NamedTuple):
     lumps: int  # their number
 
 
-class Merged(NamedTuple):
-    """A comparison's list of values. One place in it may stand for a whole stretch of the reference's."""
-
-    pooled: np.ndarray
-    own: np.ndarray
-    has_stretches: bool
-    reference_starts: np.ndarray  # if so: for each place, the first of the reference's values in it
-
-
 class _Terms(NamedTuple):
     """Sums over the values of one place, in the notation of `describe_ties`."""
 
@@ -54,11 +45,6 @@ class _Terms(NamedTuple):
     skew: float  # of w H (G - H)
     b: float  # from the pairs of its own values
     c: float
-
-
-@inlined_kernel
-def _is_stretch(merged: Merged, j: int) -> bool:
-    return merged.has_stretches and j > 0 and merged.reference_starts[j + 1] - merged.reference_starts[j] > 1
 
 
 @inlined_kernel
@@ -96,7 +82,7 @@ def describe_ties(merged: Merged, reference: Reference, lumps: np.ndarray) -> Ti
     a = b = c = squares = skews = leverage = weight = moment = 0.0
     count, previous = 0, 0
     for j in range(len(pooled)):
-        if _is_stretch(merged, j):
+        if is_stretch(merged, j):
             terms = _terms_of_stretch(merged, reference, j)
         else:
             terms = _terms_of_value((pooled[j] - previous) * share, pooled[j] * share, (pooled[-1] - pooled[j]) * share)
@@ -134,7 +120,7 @@ def cramer_von_mises(merged: Merged, reference: Reference, ties: Ties, lumps: np
     gap = own[0] - pooled[0] * fraction
     total = pooled[0] * gap * gap
     for j in range(1, len(pooled)):
-        if _is_stretch(merged, j):  # where D = n / N (T + shift), for the reference's T cells above a value
+        if is_stretch(merged, j):  # where D = n / N (T + shift), for the reference's T cells above a value
             start, stop, shift = merged.reference_starts[j], merged.reference_starts[j + 1], (own[j] - n) * m / n
             total += single_sums(reference, start, stop, shift)[2] * fraction * fraction
         else:

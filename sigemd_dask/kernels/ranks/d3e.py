@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.ranks.cramer_von_mises import LUMP, LUMP_ROOM, Merged, cramer_von_mises, describe_ties
+from sigemd_dask.kernels.ranks.cramer_von_mises import LUMP, LUMP_ROOM, cramer_von_mises, describe_ties
 from sigemd_dask.kernels.ranks.kolmogorov_smirnov import kolmogorov_smirnov
 from sigemd_dask.kernels.ranks.ordering import Segments
-from sigemd_dask.kernels.ranks.stretches import Reference, list_values, sum_values
+from sigemd_dask.kernels.ranks.stretches import Merged, Reference, list_values, longest_tie, sum_values
 from sigemd_dask.kernels.runtime.compiling import lean_entry, lean_kernel
 
 # A reference of so many times the group's cells is taken in stretches. Shorter ones would cost more than they save.
@@ -49,7 +49,7 @@ class _Room(NamedTuple):
 def compare_distributions(segments: Segments, comparisons: Comparisons, use_largest_gap: bool) -> Outcomes:
     longest = int(np.diff(segments.bounds).max(initial=0)) + 3
     outcomes = Outcomes(*np.zeros((3, len(comparisons.slot), (len(segments.bounds) - 1) // len(segments.against_rest))))
-    in_stretches = (comparisons.m >= LARGE_REFERENCE * comparisons.n) & (not use_largest_gap)
+    in_stretches = comparisons.m >= LARGE_REFERENCE * comparisons.n
     room = _Room(
         ranks=np.empty(longest, np.int64),
         slot_starts=np.empty(2**segments.slot_bits + 1, np.int64),
@@ -57,7 +57,7 @@ def compare_distributions(segments: Segments, comparisons: Comparisons, use_larg
         own=np.empty(longest, np.int64),
         reference_starts=np.empty(longest, np.int64),
         reference=Reference.with_room(longest, min(longest, comparisons.m.max(initial=0, where=in_stretches) + 1)),
-        floats=np.empty(max(longest, LUMP_ROOM)),
+        floats=np.empty(max(2 * longest, LUMP_ROOM)),
     )
     _test_segments(segments, comparisons, use_largest_gap, in_stretches, room, outcomes)
     return outcomes
@@ -81,22 +81,22 @@ def _test_segments(
         against_rest, cells = segments.against_rest[level], comparisons.n[first] + comparisons.m[first]
         size = _rank_entries(keys, np.uint64(segments.slot_bits), cells - len(keys), room)
         values = 0 if against_rest else list_values(room.ranks[: room.slot_starts[1]], size, room.reference)
-        is_summed = False
+        is_summed, longest = False, 0
 
         for number in range(first, stop):
             slot, n, m = comparisons.slot[number], comparisons.n[number], comparisons.m[number]
             of_group = room.ranks[room.slot_starts[slot] : room.slot_starts[slot + 1]]
             has_stretches = in_stretches[number] and not against_rest
             if has_stretches and not is_summed:
-                sum_values(room.reference, values, LUMP * m)
-                is_summed = True
+                sum_values(room.reference, values, m if use_largest_gap else LUMP * m)
+                is_summed, longest = True, longest_tie(room.reference, values)
             if against_rest:
                 _accumulate(of_group, n, room.own[:size])
             else:
                 size = _merge(of_group, values, n, m, has_stretches, room)
             merged = Merged(room.pooled[:size], room.own[:size], has_stretches, room.reference_starts)
             if use_largest_gap:
-                statistic, log_p, least = kolmogorov_smirnov(merged.pooled, merged.own, room.floats)
+                statistic, log_p, least = kolmogorov_smirnov(merged, room.reference, longest, room.floats)
             else:
                 # Every comparison with the rest pools the same cells.
                 if number == first or not against_rest:

@@ -1,8 +1,10 @@
 """A reference that many small groups share, prepared once for each gene, so that no test walks through all its values.
 
-A stretch is some consecutive distinct values of the reference, with no value of the group among them. Each sum that the
-Cramér-von Mises test needs is a polynomial in the cells above a value, so over a stretch it is a difference of running
-sums. With r the reference's cells at a value and T its cells above it, these are, for p and q from 0 to 2:
+A stretch is some consecutive distinct values of the reference, with no value of the group among them. The gap between
+the sides is largest at one of its ends. Each sum that the Cramér-von Mises test needs is a polynomial in the cells
+above a value, so over a stretch it is a difference of running sums.
+
+With r the reference's cells at a value and T its cells above it, these are, for p and q from 0 to 2:
 
     single[p] = sum of r T^p
     double[p, q] = sum of r_j T_j^p r_k T_k^q over the pairs j <= k, where each pair j < k counts twice
@@ -32,6 +34,41 @@ class Reference(NamedTuple):
         return cls(
             values_below, cells_below, stretch_end, np.empty((summed_values, 3)), np.empty((summed_values, 3, 3))
         )
+
+
+class Merged(NamedTuple):
+    """A comparison's list of values. One place in it may stand for a whole stretch of the reference's."""
+
+    pooled: np.ndarray
+    own: np.ndarray
+    has_stretches: bool
+    reference_starts: np.ndarray  # if so: for each place, the first of the reference's values in it
+
+
+@inlined_kernel
+def is_stretch(merged: Merged, j: int) -> bool:
+    return merged.has_stretches and j > 0 and merged.reference_starts[j + 1] - merged.reference_starts[j] > 1
+
+
+@lean_kernel
+def ends_around(merged: Merged, reference: Reference, j: int, position: int) -> tuple[int, int]:
+    """The pooled cells up to the last value that ends by `position`, and up to the next. The latter is in place j."""
+    if not is_stretch(merged, j):
+        return merged.pooled[j - 1], merged.pooled[j]
+    low, high, below = merged.reference_starts[j], merged.reference_starts[j + 1], reference.cells_below
+    others = merged.pooled[j] - below[high]
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if others + below[middle] <= position else (low, middle)
+    return others + below[low], others + below[high]
+
+
+@lean_kernel
+def longest_tie(reference: Reference, values: int) -> int:
+    longest = 0
+    for i in range(values):
+        longest = max(longest, reference.cells_below[i + 1] - reference.cells_below[i])
+    return longest
 
 
 @lean_kernel
