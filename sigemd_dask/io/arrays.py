@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Container:
     is_hdf5: bool
     # Writers of Zarr leave out chunks of zeros, but a sparse matrix's entries are not zeros.
     required_chunks: ClassVar[str] = r"(^|/)(X|layers/[^/]+)/(data|indices)/(c/)?\d+$"
+    zarr_format: ClassVar[Literal[3] | None] = None  # if it is known, which spares three reads on each opening
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -68,7 +69,7 @@ class Container:
         from sigemd_dask.io.zarr_stores import CheckedChunks, zarr_store
 
         store = stack.enter_context(closing(CheckedChunks(zarr_store(location), self.required_chunks)))
-        return zarr.open_group(store, mode="r", use_consolidated=False)
+        return zarr.open_group(store, mode="r", zarr_format=self.zarr_format, use_consolidated=False)
 
 
 class StoredArray:

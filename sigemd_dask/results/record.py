@@ -23,6 +23,7 @@ from sigemd_dask.results.legend import legend
 from sigemd_dask.version import __version__
 
 TOP_GENES = 5
+ROWS_SUMMARIZED_AT_ONCE = 2**17
 
 Deferred: TypeAlias = pd.DataFrame | Callable[[], pd.DataFrame] | None
 
@@ -178,28 +179,39 @@ def comparison_numbers(rows: pd.DataFrame, comparisons: pd.DataFrame) -> np.ndar
     """For each row of the table, its row of `comparisons`."""
     labels = label_columns(comparisons)
     # Looking labels up is slow, so it is done once for each run of rows that share them.
-    is_first = np.arange(len(rows)) == 0
+    is_first = np.zeros(len(rows), bool)
+    is_first[:1] = True
     for name in labels:
         texts = rows[name].values
         is_first[1:] |= np.asarray(texts[1:] != texts[:-1])
-    firsts = pd.MultiIndex.from_frame(rows.loc[is_first, labels])
-    numbers = pd.MultiIndex.from_frame(comparisons[labels]).get_indexer(firsts)
-    return numbers.repeat(np.diff(np.flatnonzero(is_first), append=len(rows)))
+    firsts = np.flatnonzero(is_first)
+    known = {
+        key: number for number, key in enumerate(zip(*(comparisons[name].tolist() for name in labels), strict=True))
+    }
+    keys = zip(*(rows[name].values[firsts] for name in labels), strict=True)
+    return np.array([known.get(key, -1) for key in keys], np.intp).repeat(np.diff(firsts, append=len(rows)))
+
+
+def _small_pieces(result: Record) -> Iterator[pd.DataFrame]:
+    for frame in result.frames():
+        for start in range(0, len(frame), ROWS_SUMMARIZED_AT_ONCE):
+            yield frame.iloc[start : start + ROWS_SUMMARIZED_AT_ONCE]
 
 
 def _summarize(result: Record) -> pd.DataFrame:
-    """Reads the table piece by piece, so that one on disk is never held whole."""
+    """Reads the table piece by piece, so that one on disk is never held whole, and the working arrays stay small."""
     comparisons, n_rows = result.comparisons, 0
     cells = comparisons[["cells_group", "cells_reference"]].to_numpy()
     size, share = len(comparisons), cells[:, 0] / cells.sum(1)
     called, up, down = np.zeros((3, size), np.int64)
     leading: list[list[tuple[str, str]]] = [[] for _ in range(size)]
-    squares = []
-    for frame in result.frames():
+    squares = None
+    for frame in _small_pieces(result):
         n_rows += len(frame)
         number, significant = comparison_numbers(frame, comparisons), frame["significant"].to_numpy()
         if {"log2fc_shrunk", "mean_expression"} <= set(frame):
-            squares.append(np.bincount(number, squared_differences(frame, share[number]), size))
+            squares = np.zeros(size) if squares is None else squares
+            np.add.at(squares, number, squared_differences(frame, share[number]))  # in order, however it is cut
         number, log2fc = number[significant], frame["log2fc"].to_numpy()[significant]
         for total, counted in ((called, number), (up, number[log2fc > 0]), (down, number[log2fc < 0])):
             total += np.bincount(counted, minlength=size)
@@ -210,7 +222,7 @@ def _summarize(result: Record) -> pd.DataFrame:
             leading[row] = [*leading[row], (name, kind)][:TOP_GENES]
     return comparisons[label_columns(comparisons)].assign(
         **{"genes": n_rows // size, "called": called, "up": up, "down": down},
-        **{"distance": np.sqrt(sum(squares))} if squares else {},
+        **{} if squares is None else {"distance": np.sqrt(squares)},
         top_genes=[[name for name, _ in own] for own in leading],
         top_changes=[[kind for _, kind in own] for own in leading],
     )

@@ -9,7 +9,7 @@ import pytest
 import sigemd_dask as sd
 from sigemd_dask import planning
 from sigemd_dask.engine.gathering import BlocksInMemory, BlocksOnDisk
-from sigemd_dask.results import table
+from sigemd_dask.results import record, table
 from tests.support.generated import droplets, run
 
 
@@ -69,3 +69,9 @@ def test_a_table_written_over_its_blocks_is_the_one_read_from_disk(cells, monkey
     expected = table.BlockTable(planned.layout, on_disk, rows).load()
     monkeypatch.setattr(table, "ROWS_IN_CACHE", 1)
     pd.testing.assert_frame_equal(table.consume(planned.layout, in_memory, rows), expected, check_exact=True)
+
+
+def test_the_summary_is_the_same_however_the_table_is_cut(cells, monkeypatch):
+    expected = run(cells).summary
+    monkeypatch.setattr(record, "ROWS_SUMMARIZED_AT_ONCE", 251)
+    pd.testing.assert_frame_equal(run(cells).summary, expected, check_exact=True)

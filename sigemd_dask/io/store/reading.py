@@ -27,6 +27,7 @@ SURVEY = "uns/sigemd"
 
 class _StoreContainer(Container):
     required_chunks = r"/c/\d+$"
+    zarr_format = 3
 
     def unreadable(self, error: Exception) -> InputError:
         if not self.location.exists() and self.location.is_local:

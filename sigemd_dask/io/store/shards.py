@@ -136,7 +136,7 @@ class ShardedArray:
     def _unpack(self, packed: np.ndarray, chunk: np.ndarray) -> None:
         """Blosc trusts its header, and a checksum is no proof that the writer was right."""
         try:
-            if _BLOSC_HEADER.unpack_from(packed) != (chunk.nbytes, len(packed)):
+            if _BLOSC_HEADER.unpack_from(packed.data) != (chunk.nbytes, len(packed)):
                 raise damaged(self.location, "has a chunk of the wrong size")
             blosc.decompress(packed, chunk)
         except (RuntimeError, struct.error) as error:

@@ -47,7 +47,8 @@ class _Room(NamedTuple):
 
     @classmethod
     def empty(cls) -> "_Room":
-        return cls(*map(aligned_zeros, (POINTS, (PARTS, POINTS), POINTS, PARTS, POINTS)))
+        counts, factors, on_grid = aligned_zeros((3, POINTS))
+        return cls(counts, aligned_zeros((PARTS, POINTS)), factors, np.empty(PARTS), on_grid)
 
 
 @cache
