@@ -39,6 +39,12 @@ def _partly_thinned(planted):
     return case
 
 
+def _rounded_reads(rng):
+    adata = s.logged(_thinned(lambda: s.load("hagai2018_fibroblast_polyic"), 0.5, planted=True)(rng))
+    adata.X.data = adata.X.data.round(2)
+    return adata
+
+
 NO_CALLS, FEW_CALLS, FEW_FALSE = "at most 0.5 calls", "at most 10 calls", "at most 10% false"
 MOST_PLANTED = "80% of the planted genes"
 # Each case's target, if it has one, and how it is made.
@@ -90,6 +96,7 @@ CASES = {
         "",
         lambda rng: s.per_length(_thinned(s.cd4_cells, 0.6)(rng), rng),
     ),
+    "Hagai's reads as logarithms to 2 decimals, planted, half thinned to 50%": ("", _rounded_reads),
 }
 
 

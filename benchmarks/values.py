@@ -78,6 +78,11 @@ def per_million_by_length(counts, rng):
     return with_values(per_base, per_base.data / totals(per_base) * 1e6)
 
 
+def noisy_tpm(deviation):
+    """Each entry is first multiplied by log-normal noise, as by uneven amplification."""
+    return lambda x, rng: per_million_by_length(with_values(x, x.data * rng.lognormal(0, deviation, x.nnz)), rng)
+
+
 def then_logged(form):
     return lambda counts, rng: logged(form(counts, rng))
 
@@ -105,6 +110,8 @@ FORMS = {
     "scaled down by gene, logged": (None, then_logged(scaled_down("gene"))),
     "scaled down by cell": ("counts", scaled_down("cell")),
 }
+# Too noisy for the counts to come back. These cost power, and must still give no false calls.
+NOISY_FORMS = {f"TPM with noise of {deviation}": (None, noisy_tpm(deviation)) for deviation in (0.5, 1)}
 
 
 def depth_null(cells, rng, planted):
@@ -149,7 +156,7 @@ def main():
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     forms = {"the counts": (None, lambda counts, rng: counts)}
-    forms |= {name: form for name, form in FORMS.items() if arguments.only in name}
+    forms |= {name: form for name, form in (FORMS | NOISY_FORMS).items() if arguments.only in name}
     measured = [measure(cells, forms, arguments.seeds) for cells in DATA_SETS.values()]
     print("| form |" + "".join(f" {name}: false | {name}: true |" for name in DATA_SETS))
     print("|---|" + "--:|" * 2 * len(DATA_SETS))

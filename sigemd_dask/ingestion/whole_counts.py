@@ -71,6 +71,11 @@ def with_whole_counts(dataset: Dataset, used: np.ndarray) -> Dataset:
     return replace(dataset, scale="counts", survey=counted, read=read, given=dataset)
 
 
+def are_scattered(dataset: Dataset) -> bool:
+    """Whether its counts were guessed from values too noisy to tell one count from two."""
+    return isinstance(dataset.read, RoundedCounts) and dataset.read.blur.is_scattered
+
+
 def _refuse_if_distorted(fits: np.ndarray) -> None:
     if np.mean(fits == Fit.DISTORTED) > _DISTORTED_SHARE:
         raise InputError(
@@ -145,6 +150,7 @@ class RoundedCounts:
     read: Reader
     scale: Scale
     units: np.ndarray
+    blur: Blur
     cell_keys: np.ndarray
     gene_keys: np.ndarray
     gene_units: np.ndarray
@@ -178,20 +184,20 @@ def _rounded_counts(dataset: Dataset, units: np.ndarray, blur: Blur) -> tuple[Re
     """A pass over all genes chooses how to round each, and surveys the counts that this gives."""
     survey, undecided = dataset.survey, np.empty(0)
     gene_keys = pd.util.hash_array(dataset.var.index.astype(str).to_numpy(object))
-    read = RoundedCounts(dataset.read, dataset.scale, units, cell_keys(survey), gene_keys, undecided, undecided)
+    read = RoundedCounts(dataset.read, dataset.scale, units, blur, cell_keys(survey), gene_keys, undecided, undecided)
     log_depths = np.log((survey.total / units).clip(1))
-    task = partial(_count_blocks, read, log_depths, blur)
+    task = partial(_count_blocks, read, log_depths)
     found = map_gene_blocks(dataset, np.arange(dataset.n_genes), task, _merge)
     counted = Survey(found.total, found.detected, found.largest, units, survey.fit, found.entries, survey.dominated)
     return replace(read, gene_units=found.gene_units, at_random=found.at_random), counted
 
 
-def _count_blocks(read: RoundedCounts, log_depths: np.ndarray, blur: Blur, blocks: Sequence[np.ndarray]) -> _Counted:
+def _count_blocks(read: RoundedCounts, log_depths: np.ndarray, blocks: Sequence[np.ndarray]) -> _Counted:
     total, detected, largest = (np.zeros(len(log_depths), dtype) for dtype in (np.float64, np.int32, np.float32))
     by_gene = []
     for genes in blocks:
         amounts = read.amounts(genes)
-        gene_units, at_random = choose_rounding(amounts.indptr, amounts.cells, amounts.values, log_depths, blur)
+        gene_units, at_random = choose_rounding(amounts.indptr, amounts.cells, amounts.values, log_depths, read.blur)
         counts = read.rounded(amounts, gene_units, at_random)
         add_to_cells(counts.cells, counts.values, total, detected, largest)
         by_gene.append((gene_units, at_random, np.diff(counts.indptr)))

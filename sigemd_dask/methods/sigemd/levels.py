@@ -1,6 +1,7 @@
 """How a block's stored values become the levels that are tallied, and levels become bins of expression."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import betainc
@@ -15,6 +16,8 @@ EDGE_TOLERANCE = 1e-7
 MOST_COUNT_LEVELS = 1000
 COUNTS_PER_LEVEL = 4
 NEGLIGIBLE_DEVIATIONS = 10
+# In log2. Scaling such levels is right to within 1%.
+FINE_LEVEL = 0.025
 
 
 def bin_of(log2_values: np.ndarray, bin_size: float) -> np.ndarray:
@@ -28,6 +31,7 @@ class CellCounts:
 
     totals: np.ndarray
     used: np.ndarray
+    scattered: bool  # whether the counts were guessed from values too noisy to tell one count from two
     left_out: tuple[str, ...] = ()  # the genes that the totals lack
 
 
@@ -78,12 +82,13 @@ class CountLevels:
 
 @dataclass(frozen=True)
 class BinLevels:
-    """Levels are the bins themselves, of log2(1 + value x its cell's factor)."""
+    """Levels are the bins of log2(1 + value x its cell's factor), or equal parts of them."""
 
     scale: str
     factors: np.ndarray | None
     largest: float  # on the linear scale, normalised
     bin_size: float
+    parts: int = 1  # of a bin
 
     @classmethod
     def normalized_to(
@@ -94,6 +99,14 @@ class BinLevels:
             return cls(scale, None, float(survey.largest.max()), bin_size)
         factors = np.divide(target, depth, out=np.zeros(len(depth)), where=depth > 0)
         return cls(scale, factors, float((survey.largest * factors).max()), bin_size)
+
+    @property
+    def width(self) -> float:
+        return self.bin_size / self.parts
+
+    def finely_divided(self) -> "BinLevels":
+        """So that a side's values can be scaled by much less than a bin."""
+        return replace(self, parts=math.ceil(self.bin_size / FINE_LEVEL))
 
     def amounts(self, block: GeneBlock) -> np.ndarray:
         return to_linear(block.values, self.scale)
@@ -108,16 +121,16 @@ class BinLevels:
         return self.levels(self.log2_values(block, linear)), linear
 
     def levels(self, log2_values: np.ndarray) -> np.ndarray:
-        return bin_of(log2_values, self.bin_size).clip(max=self._top_level()).astype(np.uint16)
+        return bin_of(log2_values, self.width).clip(max=self._top_level()).astype(np.uint16)
 
     def bins(self, log_depths: np.ndarray, bin_size: float) -> np.ndarray:
-        return np.tile(np.arange(self._top_level() + 1, dtype=np.int32), (len(log_depths), 1))
+        return np.tile(np.arange(self._top_level() + 1, dtype=np.int32) // self.parts, (len(log_depths), 1))
 
     def thinnings(self, keep_chances: np.ndarray) -> np.ndarray:
         return np.empty((0, 0, 0), np.float32)
 
     def _top_level(self) -> int:
-        return min(int(np.log2(1 + self.largest) / self.bin_size) + 1, np.iinfo(np.uint16).max)
+        return min(int(np.log2(1 + self.largest) / self.width) + 1, np.iinfo(np.uint16).max)
 
 
 Levels = CountLevels | BinLevels

@@ -59,6 +59,11 @@ def _test_of_cells(result: Recorded) -> Iterator[str]:
             f"{where} the sides' depths differed in spread or skew, a gene also had to differ in its mean or shape, "
             "by tests that do not depend on depth."
         )
+    if result.details.get("rough_depth"):
+        yield (
+            "Where the sides evidently differed in depth, a gene also had to differ in its mean, unless its evidence "
+            "went beyond what that difference could give."
+        )
     yield (
         "Fold changes were ratios of summed counts over summed depths"
         f"{adjusted_for(options, ', pooled by the Mantel-Haenszel method over strata of ')}. A change of shape was "
@@ -125,6 +130,8 @@ def _depth(result: Recorded) -> Iterator[str]:
         yield f"A cell's depth was {depth}{less}."
         return
     yield f"A cell's depth was {depth}{less}, and cells of like depth were compared."
+    if details["depth"] == DepthSource.DETECTED_GENES and details.get("rough_depth"):
+        yield "Where most genes were evidently higher on one side, its values were scaled down by their common ratio."
     kept = result.comparisons.filter(like="thinned_to")
     if count := (kept < 1).any(axis=1).sum():
         thinned = kept.melt()["value"].loc[lambda share: share < 1]

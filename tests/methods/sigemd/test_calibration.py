@@ -5,8 +5,10 @@ import pytest
 
 from benchmarks import calibration, scenarios
 from benchmarks.calibration import calls
+from benchmarks.values import depth_null, noisy_tpm
 from sigemd_dask.kernels.sigemd.tally import count_levels, lowest_counts
 from sigemd_dask.methods.sigemd.levels import CountLevels
+from sigemd_dask.reporting.methods_text import methods_text
 from tests.support.generated import as_anndata, by_gene, droplets, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
@@ -83,6 +85,43 @@ def test_values_that_were_never_counts_are_matched_by_detected_genes():
     adata = scenarios.per_length(scenarios.thin(droplets((200, 200), genes=1000), rng, 0.6), rng)
     assert run(adata).details["depth"] == "detected genes"
     assert calls(adata)[1] <= 10 < 100 < calls(adata, match_depth=False)[1]
+
+
+@pytest.mark.parametrize("sample", [None, "replicate"])
+@pytest.mark.parametrize(("deviation", "source"), [(0.5, "total"), (1, "detected genes")])
+def test_noisy_tpm_of_a_mixture_at_unequal_depth_gives_no_signature(deviation, source, sample):
+    rng = np.random.default_rng(0)
+    adata = depth_null(droplets((1200, 1200), genes=3000, types=3), rng, planted=True)
+    adata.X = noisy_tpm(deviation)(adata.X, rng)
+    result = run(adata, reference="b", sample=sample)
+    called, changed = result.table.set_index("gene")["significant"][adata.var_names], adata.var["changed"]
+    assert called[changed].mean() > 0.6 and called[~changed].sum() <= 0.1 * called.sum()
+    assert result.details["depth"] == source and result.details["rough_depth"]
+
+
+@pytest.fixture(scope="module")
+def amplified():
+    """A fifth of the genes are halved, in cells that detect nearly every gene."""
+    rng = np.random.default_rng(0)
+    reads = rng.lognormal(rng.normal(0, 1.5, 800), 0.7, (800, 800)) * (rng.random((800, 800)) < 0.9)
+    reads[:400, :160] /= 2
+    return as_anndata(reads / reads.sum(1, keepdims=True) * 1e4, np.repeat(["a", "b"], 400))
+
+
+def test_changed_genes_do_not_move_the_others_in_values_that_were_never_counts(amplified):
+    result = run(amplified, reference="b")
+    table = result.table.set_index("gene").loc[amplified.var_names]
+    assert table["significant"][:160].all() and table["significant"][160:].sum() <= 16
+    assert table["log2fc"][160:].median() == pytest.approx(0, abs=0.03)
+    assert table["shift"][160:].median() == pytest.approx(0, abs=0.03)
+    assert "scaled down by their common ratio" in methods_text(result)
+    assert by_gene(amplified, reference="b", match_depth=False)["significant"][160:].sum() > 100
+
+
+def test_scaled_values_give_one_pvalue_whichever_side_is_the_reference(amplified):
+    forth, back = by_gene(amplified, "a", reference="b"), by_gene(amplified, "b", reference="a")
+    np.testing.assert_allclose(forth["shift"], -back["shift"], atol=1e-6)
+    np.testing.assert_allclose(forth["neg_log10_p"], back["neg_log10_p"], rtol=0.05, atol=0.1)
 
 
 def test_sides_that_share_no_depth_and_cannot_be_thinned_are_refused():

@@ -23,15 +23,15 @@ def level_values(levels: Levels) -> np.ndarray:
     """The linear value in the middle of each level."""
     if isinstance(levels, BinLevels):
         n_levels = int(levels.levels(np.array([np.log2(1 + levels.largest) + levels.bin_size]))[0]) + 1
-        return 2.0 ** ((np.arange(n_levels) + 0.5) * levels.bin_size) - 1
+        return 2.0 ** ((np.arange(n_levels) + 0.5) * levels.width) - 1
     return levels.typical_counts()
 
 
 def scaled_levels(levels: Levels, factors: np.ndarray) -> np.ndarray:
-    """Factors by levels: the level of a count times the factor. Values that are no counts stay as they are."""
+    """Factors by levels: the level of a count times the factor. For other values, it is the product's bin."""
     values = level_values(levels)
     if isinstance(levels, BinLevels):
-        return np.tile(np.arange(len(values), dtype=np.int32), (len(factors), 1))
+        return bin_of(np.log2(1 + np.outer(factors, values)), levels.bin_size).astype(np.int32)
     counts = np.rint(np.outer(factors, values)).clip(1)
     return count_levels(counts.ravel()).reshape(counts.shape).astype(np.int32)
 

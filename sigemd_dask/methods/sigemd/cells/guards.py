@@ -1,6 +1,7 @@
 """What strata and thinning cannot make up for when the sides differ in depth. A guard only ever raises a p-value."""
 
 import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
 
 from sigemd_dask.methods.common.tails import simes
 from sigemd_dask.methods.common.tuning import GUARD_WEIGHTS, THINNING_ERROR
@@ -22,3 +23,14 @@ def allow_for_thinning(log_p: np.ndarray, log2fc: np.ndarray, error: np.ndarray,
 def require_mean_or_shape(log_p: np.ndarray, of_mean: np.ndarray, of_shape: np.ndarray) -> np.ndarray:
     """For sides whose depths differ in more than location, which strata cannot match. Neither test depends on depth."""
     return np.maximum(log_p, simes([of_mean, of_shape], GUARD_WEIGHTS))
+
+
+def require_mean_or_more_than_depth(log_p: np.ndarray, of_mean: np.ndarray, depth_deviates: np.ndarray) -> np.ndarray:
+    """Where values cannot be thinned exactly, strata set one side's small cells against the other's large ones.
+
+    That moves a gene's deviate by about its correlation with depth, times the deviate of the sides' difference in
+    depth, and so by less than the latter. Evidence within that reach needs the mean, which does not depend on depth.
+    """
+    beyond = (-ndtri_exp(log_p - np.log(2)) - depth_deviates[:, None]).clip(0)
+    guarded = np.maximum(log_p, np.minimum(of_mean, np.log(2) + log_ndtr(-beyond)))
+    return np.where(depth_deviates[:, None] > 0, guarded, log_p)

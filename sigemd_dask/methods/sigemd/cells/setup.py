@@ -39,6 +39,7 @@ class Setup(Tallier):
     shape: ShapeTest
     thinned_by: np.ndarray  # for each comparison, log2 of how much deeper its thinned side was
     unlike_depths: np.ndarray  # for each comparison, whether its sides' depths differ in more than location
+    unmatched_depth: np.ndarray  # for each comparison, the standard errors of depth that may show in a gene's test
     bin_size: float
     seed: int
     findings: Findings
@@ -85,6 +86,7 @@ class Setup(Tallier):
             shape=self.shape.narrowed(comparisons),
             thinned_by=self.thinned_by[own],
             unlike_depths=self.unlike_depths[own],
+            unmatched_depth=self.unmatched_depth[own],
             zero_model=None if self.zero_model is None else self.zero_model.narrowed(own),
         )
 
@@ -112,6 +114,7 @@ def make_setup(design: Design, depth: Depth, covariates: Covariates | None, bin_
         shape=ShapeTest.of(grid.uses, profiles, alignment, depth.levels, unlike_depths),
         thinned_by=np.abs(np.log2(matching.kept[:, GROUP] / matching.kept[:, REFERENCE])),
         unlike_depths=unlike_depths,
+        unmatched_depth=alignment.deviate * depth.is_rough,
         bin_size=bin_size,
         seed=seed,
         findings=with_normalization(_findings(matching, depth, covariates, unlike_depths), depth.levels),

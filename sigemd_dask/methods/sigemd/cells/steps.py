@@ -9,7 +9,11 @@ from sigemd_dask.methods.common.base import Columns
 from sigemd_dask.methods.common.tuning import DEVIATE_OF_A_CALL
 from sigemd_dask.methods.sigemd.cells.combining import combine, far_from_zero
 from sigemd_dask.methods.sigemd.cells.distances import PermutationNull
-from sigemd_dask.methods.sigemd.cells.guards import allow_for_thinning, require_mean_or_shape
+from sigemd_dask.methods.sigemd.cells.guards import (
+    allow_for_thinning,
+    require_mean_or_more_than_depth,
+    require_mean_or_shape,
+)
 from sigemd_dask.methods.sigemd.cells.imputation.settings import ZEROS_MATTER
 from sigemd_dask.methods.sigemd.cells.setup import Setup
 from sigemd_dask.methods.sigemd.stages import DROPPED, IMPUTED, KEPT
@@ -74,6 +78,8 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
     if setup.unlike_depths.any():
         guarded = require_mean_or_shape(log_p, rates.log_pvalues(), of_shape)
         log_p = np.where(setup.unlike_depths[:, None], guarded, log_p)
+    if setup.unmatched_depth.any():
+        log_p = require_mean_or_more_than_depth(log_p, rates.log_pvalues(), setup.unmatched_depth)
 
     smallest = np.log(np.finfo(np.float64).tiny)
     return {

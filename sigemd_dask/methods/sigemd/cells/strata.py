@@ -16,7 +16,7 @@ from sigemd_dask.methods.sigemd.cells.binning import scaled_levels
 from sigemd_dask.methods.sigemd.cells.slots import SlotGrid
 from sigemd_dask.methods.sigemd.depth.profiles import STEP
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
-from sigemd_dask.methods.sigemd.levels import Levels
+from sigemd_dask.methods.sigemd.levels import BinLevels, Levels
 
 # Fewer cells than this are one stratum, since several would leave hardly a permutation.
 FEWEST_CELLS_FOR_STRATA = 16
@@ -27,7 +27,9 @@ class Alignment(NamedTuple):
 
     deeper_by: np.ndarray  # by how much the group is deeper than the reference; the deeper side is thinned by this
     offset: np.ndarray  # by how much the group's measured depths exceed those of like cells of the reference
+    higher_by: np.ndarray  # the composition of values that cannot be thinned; the higher side is scaled down by this
     width: np.ndarray  # of a stratum, in steps
+    deviate: np.ndarray  # for each comparison: the evident part of its difference in depth, in standard errors
 
 
 @dataclass(frozen=True)
@@ -50,21 +52,24 @@ def align(subgroups: Subgroups, log_depth: np.ndarray, can_thin: bool, compositi
     means = sums / sizes
     variance = (squares - sums * means).sum(0).clip(0) / np.maximum(sizes.sum(0) - 2, 1)
 
-    if not can_thin:
-        # The strata alone must then take out any difference in depth, so they are half as wide.
-        return Alignment(np.zeros(len(variance)), np.zeros(len(variance)), _widths(np.sqrt(variance) / 2, sizes))
-
     composition_shift = np.zeros(len(variance)) if composition is None else composition[comparison]
-    difference, weight = means[GROUP] - means[REFERENCE] + composition_shift, 1 / (1 / sizes).sum(0)
+    difference, weight = means[GROUP] - means[REFERENCE] + composition_shift * can_thin, 1 / (1 / sizes).sum(0)
     total_weight = subgroups.over_batches(weight)[comparison]
     common = subgroups.over_batches(weight * difference)[comparison] / total_weight
     common_variance = subgroups.over_batches(weight * variance)[comparison] / total_weight
-    deeper_by = _evident(common, np.sqrt(common_variance / total_weight))
+    error, none = np.sqrt(common_variance / total_weight), np.zeros(len(variance))
+    deeper_by, deviate = _evident(common, error), np.zeros(subgroups.n_comparisons)
+    deviate[comparison] = np.abs(deeper_by) / error.clip(1e-9)
+    if not can_thin:
+        # The strata alone must then take out any difference in depth, so they are half as wide.
+        return Alignment(none, none, composition_shift, _widths(np.sqrt(variance) / 2, sizes), deviate)
+
     deeper_by += _evident(difference - deeper_by, np.sqrt(np.maximum(variance, common_variance) / weight))
     # Rounded well within what a gene could detect, so that a screen's many comparisons share a few thinnings.
     precision = 2.0 ** np.floor(np.log2(np.clip(0.1 / np.sqrt(total_weight), 2**-12, 2**-6)))
     deeper_by = np.round(deeper_by / precision) * precision
-    return Alignment(deeper_by, deeper_by - composition_shift, _widths(np.sqrt(variance).clip(ORDINARY_SPREAD), sizes))
+    widths = _widths(np.sqrt(variance).clip(ORDINARY_SPREAD), sizes)
+    return Alignment(deeper_by, deeper_by - composition_shift, none, widths, deviate)
 
 
 def _widths(spread: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -91,13 +96,17 @@ def cut_strata(subgroups: Subgroups, alignment: Alignment, grid: SlotGrid, level
     two_sided = np.flatnonzero(cells.min(1) > 0)
     centre = np.round(np.bincount(stratum, uses.cells * uses.step) / cells.sum(1).clip(1)).astype(np.int64)
 
-    # Each slot's counts are scaled from its own depth to that of its stratum's centre.
+    # Each slot's counts are scaled from its own depth to that of its stratum's centre. Other values follow no depth.
     order = np.lexsort((uses.step, half))
     order = order[cells.min(1)[stratum[order]] > 0]
     summands = np.empty(len(order), SUMMAND)
     summands["slot"], summands["sign"] = uses.slot[order], np.sign(uses.cells[order])
-    from_centre, summands["scaling"] = np.unique((uses.step - centre[stratum])[order], return_inverse=True)
-    scalings = scaled_levels(levels, 2.0 ** (-STEP * np.append(from_centre, 0)))
+    if isinstance(levels, BinLevels):
+        lowered_by = -log_keep_chances(alignment.higher_by)[uses.side, uses.contrast]
+    else:
+        lowered_by = STEP * (uses.step - centre[stratum])
+    lowerings, summands["scaling"] = np.unique(lowered_by[order], return_inverse=True)
+    scalings = scaled_levels(levels, 2.0 ** -np.append(lowerings, 0))
 
     contrast = keys[two_sided] // per_contrast
     deeper_by, comparison = alignment.deeper_by[contrast], subgroups.contrasts.comparison[contrast]

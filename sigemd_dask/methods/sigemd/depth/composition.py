@@ -1,7 +1,7 @@
 """By how much the genes that did not change seem to, because those that did are part of the depth.
 
 Halve a tenth of the genes and the depth falls by 5%, so every other gene seems 5% higher: with thousands of cells,
-significantly. A sample of genes, the yardsticks, measures that common shift, and thinning takes it out.
+significantly. A sample of genes, the yardsticks, measures that common shift, and thinning or scaling takes it out.
 """
 
 import math
@@ -15,7 +15,7 @@ from sigemd_dask.kernels.sigemd.depth_sums import subgroup_moments
 from sigemd_dask.methods.common.base import Job
 from sigemd_dask.methods.common.tuning import BEST_DETECTED, CONSENSUS_SPREAD, EVIDENT, YARDSTICKS
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
-from sigemd_dask.methods.sigemd.levels import CountLevels
+from sigemd_dask.methods.sigemd.levels import Levels
 
 FEWEST_YARDSTICKS = 30
 FEWEST_DETECTIONS = 10
@@ -36,20 +36,21 @@ def yardstick_genes(dataset: Dataset, most: int = YARDSTICKS, among: int = BEST_
     return np.sort(drawn[entries[drawn] >= max(fewest, 1)])
 
 
-def measure_composition(job: Job, levels: Delayed, genes: np.ndarray, is_panel: Delayed) -> Delayed:
+def measure_composition(job: Job, levels: Delayed, genes: np.ndarray, is_panel: Delayed | bool) -> Delayed:
     """The task that gives, for each comparison, the log2 ratio of group to reference in an unchanged gene."""
     subgroups = job.engine.call("subgroups", Subgroups.of, job.shared_design)
     ratios = job.engine.map_genes("yardsticks", _log_ratios, levels, subgroups, genes=genes)
     return job.engine.call("composition", _common_shifts, ratios, len(job.design.comparisons), is_panel)
 
 
-def _log_ratios(block: GeneBlock, levels: CountLevels, subgroups: Subgroups) -> np.ndarray:
-    """The log2 ratio of mean normalised counts (NaN for a rare gene), its variance, and the detecting cells.
+def _log_ratios(block: GeneBlock, levels: Levels, subgroups: Subgroups) -> np.ndarray:
+    """The log2 ratio of mean normalised values (NaN for a rare gene), its variance, and the detecting cells.
 
     Each is comparisons by genes.
     """
+    factors = np.ones(len(subgroups.of_cell)) if levels.factors is None else levels.factors
     moments = subgroup_moments(
-        block.indptr, block.cells, levels.amounts(block), levels.factors, subgroups.of_cell, len(subgroups.sizes)
+        block.indptr, block.cells, levels.amounts(block), factors, subgroups.of_cell, len(subgroups.sizes)
     )
     detected, sums, squares = np.moveaxis(subgroups.side_sums(moments), -1, 0)
     sizes = subgroups.side_sums(subgroups.sizes)[..., None]

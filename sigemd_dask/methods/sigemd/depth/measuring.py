@@ -12,13 +12,13 @@ import numpy as np
 from dask.delayed import Delayed
 
 from sigemd_dask.design import Design
-from sigemd_dask.ingestion.whole_counts import COMMON_UNIT_SPREAD
+from sigemd_dask.ingestion.whole_counts import COMMON_UNIT_SPREAD, are_scattered
 from sigemd_dask.io.dataset import GeneBlock, Survey
 from sigemd_dask.io.values.scale_choice import spread
 from sigemd_dask.kernels.common.survey import DOMINANT_MARGIN_COUNTS, DOMINANT_SHARE
 from sigemd_dask.kernels.sigemd.depth_sums import entries_over
 from sigemd_dask.methods.common.base import Job
-from sigemd_dask.methods.common.tuning import FEW_GENES
+from sigemd_dask.methods.common.tuning import FEW_GENES, MANY_GENES
 from sigemd_dask.methods.sigemd.depth.composition import measure_composition, yardstick_genes
 from sigemd_dask.methods.sigemd.depth.panels import is_panel, panel_evidence
 from sigemd_dask.methods.sigemd.levels import BinLevels, CellCounts, CountLevels, Levels
@@ -51,6 +51,7 @@ class Depth:
     median: float = 1.0
     left_out: tuple[str, ...] = ()  # the genes that some total lacks, in part or whole
     composition: np.ndarray | None = None  # for each comparison, log2 of how much deeper its group is than it seems
+    scattered: bool = False  # as in CellCounts
 
     @classmethod
     def unmatched(cls, levels: BinLevels, totals: np.ndarray, used: np.ndarray) -> "Depth":
@@ -67,6 +68,11 @@ class Depth:
         return isinstance(self.levels, CountLevels)
 
     @property
+    def is_rough(self) -> bool:
+        """Whether the cells' depths are known, but a difference between the sides can be taken out only roughly."""
+        return self.log_depth is not None and (self.scattered or not self.can_thin)
+
+    @property
     def is_panel(self) -> bool:
         """Counts whose cells' depths are unknown. Only what most genes share tells how deep a side or a sample is."""
         return self.can_thin and self.source is DepthSource.UNKNOWN
@@ -74,7 +80,8 @@ class Depth:
     @property
     def details(self) -> dict[str, Any]:
         left_out = {"left_out_of_depth": list(self.left_out)} if self.source is DepthSource.TOTAL else {}
-        return {"depth": self.source.value, **left_out, **({"panel": True} if self.is_panel else {})}
+        flags = {"panel": self.is_panel, "rough_depth": self.is_rough}
+        return {"depth": self.source.value, **left_out, **{name: True for name, holds in flags.items() if holds}}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -87,9 +94,13 @@ def measure_depth(job: Job, match_depth: bool, bin_size: float) -> Delayed:
     survey, true_depth = job.shared_survey, engine.share("true-depth", job.true_depth)
     if not (match_depth and dataset.scale == "counts"):
         arguments = job.shared_design, survey, dataset.scale, true_depth, match_depth, bin_size
-        return engine.call("depth", _depth_of_values, *arguments)
+        depth = engine.call("depth", _depth_of_values, *arguments)
+        if not match_depth or job.true_depth is not None or dataset.n_genes < FEW_GENES:
+            return depth
+        # Without counts, only the number of genes shows that they are no panel.
+        return _composed(job, depth, yardstick_genes(dataset), dataset.n_genes <= MANY_GENES)
 
-    counts = engine.call("cell-counts", _cell_counts, job.shared_design, survey)
+    counts = engine.call("cell-counts", _cell_counts, job.shared_design, survey, are_scattered(dataset))
     if job.true_depth is not None:
         return engine.call("depth", _given_depth, counts, survey, true_depth, DepthSource.COLUMN)
 
@@ -99,15 +110,20 @@ def measure_depth(job: Job, match_depth: bool, bin_size: float) -> Delayed:
     yardsticks = yardstick_genes(dataset)
     counts = engine.call("remaining-counts", _without_dominant, counts, dominant, engine.share("suspects", named))
     panel = engine.call("panel", is_panel, panel_evidence(job, counts, yardsticks), dataset.n_genes)
-    depth = engine.call("depth", _depth_of_counts, counts, survey, panel)
+    return _composed(job, engine.call("depth", _depth_of_counts, counts, survey, panel), yardsticks, panel)
+
+
+def _composed(job: Job, depth: Delayed, yardsticks: np.ndarray, panel: Delayed | bool) -> Delayed:
     if job.design.replicates is not None:  # the test between samples measures each sample's composition itself
         return depth
-    levels = engine.call("levels", getattr, depth, "levels")
-    return engine.call("composed-depth", _with_composition, depth, measure_composition(job, levels, yardsticks, panel))
+    levels = job.engine.call("levels", getattr, depth, "levels")
+    return job.engine.call(
+        "composed-depth", _with_composition, depth, measure_composition(job, levels, yardsticks, panel)
+    )
 
 
-def _cell_counts(design: Design, survey: Survey) -> CellCounts:
-    return CellCounts(survey.total, design.used)
+def _cell_counts(design: Design, survey: Survey, scattered: bool) -> CellCounts:
+    return CellCounts(survey.total, design.used, scattered)
 
 
 def _dominant_counts(block: GeneBlock, counts: CellCounts, n_genes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -149,12 +165,15 @@ def _depth_of_counts(counts: CellCounts, survey: Survey, panel: bool) -> Depth:
 def _given_depth(counts: CellCounts, survey: Survey, totals: np.ndarray, source: DepthSource) -> Depth:
     used, totals = counts.used, np.where(counts.used, totals, 1)
     levels = CountLevels(np.median(totals[used]) / totals, float(survey.largest[used].max()))
-    return Depth(source, levels, totals).matched_by(source, totals, used)
+    return Depth(source, levels, totals, scattered=counts.scattered).matched_by(source, totals, used)
 
 
 def _with_composition(depth: Depth, composition: np.ndarray) -> Depth:
     # A true total is trusted, since the genes at hand cannot tell whether they all rose or the others fell.
-    return depth if depth.source is DepthSource.NORMALIZATION else replace(depth, composition=composition)
+    if depth.source is DepthSource.NORMALIZATION:
+        return depth
+    levels = depth.levels.finely_divided() if isinstance(depth.levels, BinLevels) else depth.levels
+    return replace(depth, levels=levels, composition=composition)
 
 
 def _depth_of_values(

@@ -96,6 +96,7 @@ def _set_up(
     reader = Reader.of(pieces, depth.levels, bin_size)
     cells, depths, squared_depths = (pieces.add_up(reader.cells["factor"] ** -power) for power in (0, 1, 2))
     columns, covariate_sums = _sum_covariates(covariates, design, sampling)
+    rough_depths = pieces.add_up(np.asarray(depth.log_depth))[:, None] if depth.is_rough else np.empty((len(cells), 0))
     # A true total is trusted, as in the test of cells.
     from_genes = depth.is_panel or depth.source in (DepthSource.TOTAL, DepthSource.DETECTED_GENES)
     learn_sizes, learn_shapes = from_genes and n_genes >= FEWEST_GENES, from_genes or depth.log_depth is not None
@@ -118,7 +119,7 @@ def _set_up(
         studies[number] = SampleComparison(
             libraries,
             models,
-            models_of_distribution(units, regressors, models),
+            models_of_distribution(units, regressors, models, (units.sums @ rough_depths).T / units.cells),
             units.pairs(),
             learn_sizes,
             learn_shapes,

@@ -42,6 +42,8 @@ def describe_samples(result: Recorded) -> Iterator[str]:
         f"Each score was regressed on {model} by weighted least squares{adjusted_for(options, ', adjusted for ')}, "
         f"with the variance between {unit}s moderated by empirical Bayes over the genes{tested}."
     )
+    if result.details.get("rough_depth"):
+        yield f"The shape was adjusted for the {unit}s' depths where these followed what was tested."
     if options["sample"] is not None and kind in (None, Kind.LEVELS):
         yield from _pairing(result)
     elif options["sample"] is not None:

@@ -94,16 +94,20 @@ def make_models(units: Units, regressors: Regressors) -> list[Model]:
     return models
 
 
-def models_of_distribution(units: Units, regressors: Regressors, models: list[Model]) -> list[Model]:
+def models_of_distribution(
+    units: Units, regressors: Regressors, models: list[Model], rough_depths: np.ndarray
+) -> list[Model]:
     """For the shape and detection, which a unit's mix of batches moves in ways that no rate per batch can tell.
 
     A mix that varies at random only adds to the residuals. The shares that follow the tested term are adjusted for,
-    and if they cannot be told from it, there is no model.
+    and if they cannot be told from it, there is no model. The same goes for `rough_depths`, which has one row of the
+    units' mean log depths if thinning cannot even them out, and else none.
     """
     shares = (regressors.cells_by_batch / units.cells[:, None]).T
-    follows = np.zeros(len(shares), bool)
-    for model in models if len(shares) > 1 else ():
-        values = shares @ model.observations.T
+    traits = np.vstack([shares if len(shares) > 1 else shares[:0], rough_depths])
+    follows = np.zeros(len(traits), bool)
+    for model in models if len(traits) else ():
+        values = traits @ model.observations.T
         fitted = fit(model, values, np.ones(values.shape), 0.0)
         variance = np.maximum(fitted.residual_squares / model.degrees, LEAST_NEW_VARIANCE)
         statistics = wald_statistics(fitted.effects, fitted.covariance) / model.n_tested / variance
@@ -111,7 +115,7 @@ def models_of_distribution(units: Units, regressors: Regressors, models: list[Mo
     if not follows.any():
         return models
     try:
-        return make_models(units, regressors.adjusted_for_batch(shares[follows]))
+        return make_models(units, regressors.adjusted_for_batch(traits[follows]))
     except Untestable:
         return []
 
