@@ -125,10 +125,10 @@ def evaluate(
     if top is not None:
         require_integer("top", top, 1)
     require_flag("overwrite", overwrite)
-    if unfit := input_options.keys() & {"pairwise", "design"}:
+    if unfit := [name for name in ("pairwise", "design") if input_options.pop(name, None)]:
         raise InputError(
-            f"Methods are evaluated on one comparison of two groups. Leave out {examples(sorted(unfit))}, name group "
-            "and reference, and adjust with covariates."
+            f"Methods are evaluated on one comparison of two groups, so leave out {' and '.join(unfit)}. Choose the "
+            "two with group and reference, and name any columns to adjust for in covariates."
         )
     if group is not None:
         groups = [group, *([] if groups is None else as_list(groups))]

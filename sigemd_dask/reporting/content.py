@@ -17,7 +17,7 @@ from sigemd_dask.results.display.changes import change_of, effect_column, is_res
 from sigemd_dask.results.display.pvalues import pvalue_counts, tested_pvalues
 from sigemd_dask.results.display.sides import comparisons_of, has_sides, sample_use, side_sizes
 from sigemd_dask.results.display.term import term_axis
-from sigemd_dask.results.effects import CHANGES
+from sigemd_dask.results.effects import CHANGES, SHAPE
 from sigemd_dask.results.legend import legend
 from sigemd_dask.results.output import FORMULA_START, NUMBER
 from sigemd_dask.results.record import Record, comparison_numbers
@@ -79,12 +79,16 @@ def _top_rows(result: Record, each: int) -> tuple[pd.DataFrame, np.ndarray, dict
     pieces, numbers, tallies = [], [], {}
     for frame in result.frames():
         number = comparison_numbers(frame, result.comparisons)
-        change = pd.Index(CHANGES).get_indexer(change_of(frame))
+        in_shape = (change_of(frame) == CHANGES[SHAPE]).to_numpy()
         pvalues = tested_pvalues(frame)
         for one, places in frame.groupby(number).indices.items():
             counts, ones = pvalue_counts(pvalues[places])
-            changes = {kind: (change[places] == code).sum() for code, kind in enumerate(CHANGES)}
-            tallies[one] = {"pvalues": counts, "ones": ones, "tested": counts.sum() + ones, "changes": changes}
+            tallies[one] = {
+                "pvalues": counts,
+                "ones": ones,
+                "tested": counts.sum() + ones,
+                "shape": in_shape[places].sum(),
+            }
         kept = frame.groupby(number).cumcount().to_numpy() < each
         pieces.append(frame[kept])
         numbers.append(number[kept])
@@ -104,7 +108,7 @@ def _comparisons(result: Record, of_rows: np.ndarray, tallies: Mapping[int, Any]
             "sideNames": [comparison.group, comparison.reference] if comparison.has_sides else None,
             "againstRest": comparison.against_rest,
             "sides": [side[comparison.number] for side in sides],
-            "called": summary["called"],
+            **{name: summary[name] for name in ("called", "up", "down")},
             "distance": summary.get("distance"),
             "start": starts[comparison.number],
             "stop": starts[comparison.number + 1],

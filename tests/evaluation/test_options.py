@@ -49,7 +49,8 @@ def test_the_samples_are_those_that_a_run_would_take_in_the_largest_level(tmp_pa
     [
         ((), {"depth": "total"}, "'depth' can be used only with data"),
         ((DATA,), {"within": "tissue"}, "only with groups"),
-        ((DATA, "kind"), {"pairwise": True}, "one comparison"),
+        ((DATA, "kind"), {"pairwise": True}, "one comparison.*leave out pairwise. Choose"),
+        ((DATA, "kind"), {"pairwise": False, "design": "~ age + kind"}, "leave out design. Choose"),
     ],
 )
 def test_options_that_cannot_apply_are_refused(arguments, options, message):

@@ -73,7 +73,10 @@ def test_the_interval_is_shown_first_and_emd_is_spelled_out(open_report):
 def test_the_filters_agree_with_the_counts_and_choose_what_is_copied(open_report):
     page, result = open_report("cells")
     rows = rows_of_comparison(result, 0)
-    kept = {"called": rows["significant"], **{change: rows["change"] == change for change in ("up", "down", "shape")}}
+    called, in_shape = rows["significant"], rows["change"] == "shape"
+    kept = {"called": called, "up": called & (rows["log2fc"] > 0), "down": called & (rows["log2fc"] < 0)}
+    assert page.rows("#comparisons")[0][3:6] == [str(result.summary[name][0]) for name in kept]
+    kept["shape"] = in_shape
     assert page.rows("#comparisons")[0][3:7] == [str(chosen.sum()) for chosen in kept.values()]
     for name, chosen in (kept | {"reshaped": rows["shape_padj"] <= 0.05}).items():
         page.choose("#show", name)

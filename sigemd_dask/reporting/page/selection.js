@@ -6,14 +6,15 @@ const NO_MATCH = 0,
   PART_OF_NAME = 1,
   WHOLE_NAME = 2;
 
-const hasChange = (change) => (row) => marks.get("change", row) === change;
+const goes = (sign) => (row) => table.get("significant", row) && Math.sign(table.get("log2fc", row)) === sign;
+const isShape = (row) => marks.get("change", row) === "shape";
 export const FILTERS = {
   all: { label: "all genes", keeps: () => true },
   called: { label: "called", keeps: (row) => table.get("significant", row) },
-  up: { label: "called: up", keeps: hasChange("up") },
-  down: { label: "called: down", keeps: hasChange("down") },
+  up: { label: "called: up", keeps: goes(1) },
+  down: { label: "called: down", keeps: goes(-1) },
 };
-if (table.has("change")) FILTERS.shape = { label: "called: shape, neither up nor down", keeps: hasChange("shape") };
+if (table.has("change")) FILTERS.shape = { label: "called: shape, with no clear direction", keeps: isShape };
 if (marks.has("reshaped"))
   FILTERS.reshaped = { label: "reshaped, by shape_padj", keeps: (row) => marks.get("reshaped", row) };
 export const filterName = (view) => (Object.hasOwn(FILTERS, view.show) ? view.show : "all");
@@ -62,7 +63,7 @@ function sortKey(name) {
 // The first click on a heading puts the most interesting rows first.
 export const sortsDownFirst = (name) => table.has(name) && !isProbability(name);
 
-export const columnsToSelect = (view) => ["significant", "neg_log10_p", view.sort];
+export const columnsToSelect = (view) => ["significant", "log2fc", "neg_log10_p", view.sort];
 
 // The view's `rows`, with the searched names that are `absent` from the report or `hidden` from these rows.
 export function select(view) {

@@ -109,7 +109,8 @@ export function showGenes({ view, columns, rows, openRow, sortBy, open }) {
 
 // `choose` takes a comparison's number.
 export function listComparisons(choose) {
-  const changes = table.has("change") ? ["up", "down", "shape"] : ["up", "down"];
+  const kinds = ["called", "up", "down", ...(table.has("change") ? ["shape"] : [])];
+  byId("shape-meaning").hidden = !table.has("change");
   const first =
     comparisons.length > MOST_LISTED
       ? `comparison (the ${MOST_LISTED} with most calls; the menu below has all)`
@@ -118,12 +119,12 @@ export function listComparisons(choose) {
   const hasDistance = comparisons.every(({ distance }) => typeof distance === "number");
   byId("distance-meaning").hidden = !hasDistance;
   byId("comparisons").tHead.append(
-    headingRow([first, ...sizes, "called", ...changes, ...(hasDistance ? ["distance"] : [])]),
+    headingRow([first, ...sizes, ...kinds, ...(hasDistance ? ["distance"] : [])]),
   );
   byId("comparisons").tBodies[0].append(
     ...listedComparisons.slice(0, MOST_LISTED).map((number) => {
       const comparison = comparisons[number];
-      const counts = [comparison.called, ...changes.map((change) => comparison.changes[change])].map(whole);
+      const counts = kinds.map((name) => whole(comparison[name]));
       if (hasDistance) counts.push(threeDigits(comparison.distance));
       // One stop of the Tab key, and not hundreds: the menu of comparisons does the same from the keyboard.
       return element(
