@@ -1,5 +1,6 @@
 """Runs on local clusters."""
 
+import gc
 import os
 import time
 from collections import Counter
@@ -26,6 +27,7 @@ def cluster(clock, store, workers, groupby="condition", memory="1GB", **options)
     with sd.cluster("local", workers, memory_limit=memory, threads_per_worker=1) as client:
         started, n_genes = client.run(os.getpid), open_dataset(store).n_genes
         sd.run(store, groupby, genes=every(n_genes // 30, n_genes), block_entries=100_000, **options)
+        gc.collect()  # Starting leaves a full collection due, whose 0.17 s would otherwise fall into some runs.
         with get_task_stream() as stream:
             before = time.process_time()
             with clock:

@@ -4,10 +4,10 @@ If a row sum is depth, nearly every gene's count rises in proportion to it. If i
 markers, their genes rise faster and the others' do not rise at all.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from sigemd_dask.io.dataset import GeneBlock
@@ -25,12 +25,14 @@ from sigemd_dask.methods.sigemd.levels import CellCounts
 
 # A gene that fewer cells than this share detect tells nothing about its slope.
 RAREST_SHARE = 0.05
+ENTRIES_IN_CACHE = 2**15
 
 
 class _RowSums(NamedTuple):
     """What every gene is compared with. d is a cell's sum, and l is log d less its d-weighted mean."""
 
-    terms: np.ndarray  # 1, l, l^2 and d l^2 by cells; zeros for a cell that is left out
+    of_cell: np.ndarray  # d; 0 for a cell that is left out
+    centre: float  # log d - l
     cells: int
     total: float  # of d
     squares: float  # of d
@@ -40,13 +42,24 @@ class _RowSums(NamedTuple):
 
     @classmethod
     def of(cls, counts: CellCounts) -> "_RowSums":
-        sums, terms = counts.totals[counts.used], np.zeros((4, len(counts.used)))
+        sums = counts.totals[counts.used]
         logs = np.log(sums)
-        logs -= np.average(logs, weights=sums)
-        for term, values in zip(terms, (1, logs, logs**2, sums * logs**2), strict=True):
-            term[counts.used] = values
-        squares = (sums**2).sum(), ((sums * logs) ** 2).sum()
-        return cls(terms, len(sums), sums.sum(), *squares, logs.mean(), logs.std() <= STEADY_SUMS)
+        logs -= (centre := float(np.average(logs, weights=sums)))
+        facts = len(sums), sums.sum(), (sums**2).sum(), ((sums * logs) ** 2).sum(), logs.mean()
+        return cls(np.where(counts.used, counts.totals, 0), centre, *facts, logs.std() <= STEADY_SUMS)
+
+    def products(self, block: GeneBlock) -> np.ndarray:
+        """Genes by 6: the sums of 1, x, x l, x d l^2, x^2 and x^2 l^2 over each gene's counts x in the used cells."""
+        found = np.zeros((len(block.genes), 6))
+        for gene, (first, stop) in enumerate(pairwise(block.indptr.tolist())):
+            for start in range(first, stop, ENTRIES_IN_CACHE):
+                entries = slice(start, min(start + ENTRIES_IN_CACHE, stop))
+                d = self.of_cell.take(block.cells[entries])
+                d, x = d[d > 0], block.values[entries][d > 0].astype(np.float64)
+                logs = np.log(d) - self.centre
+                xl = x * logs
+                found[gene] += len(x), x.sum(), xl.sum(), (xl * d * logs).sum(), (x * x).sum(), (xl * xl).sum()
+        return found
 
 
 def panel_evidence(job: Job, counts: Delayed, genes: np.ndarray) -> list[Delayed]:
@@ -68,14 +81,9 @@ def _strays_and_dispersions(block: GeneBlock, sums: _RowSums) -> np.ndarray:
 
     With s = sum x / sum d, slope - 1 = sum x l / (sum x * -mean l), and dispersion = sum x (x - 1) / (s^2 sum d^2) - 1.
     """
-    # A product with each term in turn takes a third of the time of one with them all.
-    used, logs, log_squares, weighted = sums.terms
-    x = sp.csr_array((np.ones(len(block.cells)), block.cells, block.indptr), (len(block.genes), len(used)))
-    common = x @ used >= max(10, RAREST_SHARE * sums.cells)
-    x.data[:] = block.values
-    totals, departure, by_sum = ((x @ term)[common] for term in (used, logs, weighted))
-    x.data **= 2
-    squares, by_log = ((x @ term)[common] for term in (used, log_squares))
+    products = sums.products(block)
+    common = products[:, 0] >= max(10, RAREST_SHARE * sums.cells)
+    _, totals, departure, by_sum, squares, by_log = products[common].T
     shares = totals / sums.total
     variance = by_log - 2 * shares * by_sum + shares**2 * sums.weighted_squares
     strays = np.abs(departure) > np.maximum(STRAY_SLOPE * totals * -sums.mean_log, 2 * np.sqrt(variance.clip(0))) + 1e-6
