@@ -1,6 +1,7 @@
 """Tables travel to the page as compressed binary, in parts, so that it unpacks only the rows and columns in view."""
 
 import base64
+import hashlib
 import zlib
 from typing import Any
 
@@ -16,6 +17,7 @@ class Packer:
 
     def __init__(self) -> None:
         self.parts: list[str] = []
+        self._packed: dict[tuple[int, bytes], dict[str, Any]] = {}
 
     def pack(self, table: pd.DataFrame) -> dict[str, Any]:
         """What the class Table of page/data.js takes."""
@@ -27,7 +29,7 @@ class Packer:
 
     def _column(self, values: pd.Series) -> dict[str, Any]:
         """Numbers keep every bit. Texts travel once each, as `labels`."""
-        described: dict[str, Any] = {"firstPart": len(self.parts)}
+        described: dict[str, Any] = {}
         if pd.api.types.is_bool_dtype(values):
             described["kind"], array = "flag", values.to_numpy("<i4")
         elif pd.api.types.is_integer_dtype(values) and not values.hasnans and (values.abs() < 2**31).all():
@@ -38,7 +40,21 @@ class Packer:
             codes, labels = pd.factorize(values, sort=True)
             described |= {"kind": "label", "labels": [str(label) for label in labels]}
             array = codes.astype("<i4")
-        for start in range(0, len(array), ROWS_IN_PART):
-            part = zlib.compress(array[start : start + ROWS_IN_PART].tobytes(), ZLIB_LEVEL)
-            self.parts.append(base64.b64encode(part).decode())
-        return described
+        return described | self._parts_of(np.ascontiguousarray(array))
+
+    def _parts_of(self, array: np.ndarray) -> dict[str, Any]:
+        """Columns that are equal, as `emd` and `emd_tested` often are, share their parts."""
+        key = array.itemsize, hashlib.sha256(array.data).digest()
+        if key not in self._packed:
+            first = array[:ROWS_IN_PART]
+            by_byte = len(_compressed(first, True)) < len(_compressed(first, False))
+            self._packed[key] = {"firstPart": len(self.parts), "byByte": by_byte}
+            for start in range(0, len(array), ROWS_IN_PART):
+                self.parts.append(base64.b64encode(_compressed(array[start : start + ROWS_IN_PART], by_byte)).decode())
+        return self._packed[key]
+
+
+def _compressed(values: np.ndarray, by_byte: bool) -> bytes:
+    """`by_byte` gives every value's first byte, then every second. That suits values that are alike but not equal."""
+    table = values.view(np.uint8).reshape(-1, values.itemsize)
+    return zlib.compress((table.T if by_byte else table).tobytes(), ZLIB_LEVEL)

@@ -13,14 +13,24 @@ async function unpack(part) {
   return new Response(new Response(packed).body.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
 }
 
+// From every value's first byte, then every second, and so on, to one value after another.
+function byValue(buffer, width) {
+  const byByte = new Uint8Array(buffer),
+    bytes = new Uint8Array(byByte.length),
+    length = bytes.length / width;
+  for (let byte = 0; byte < width; byte++)
+    for (let i = 0; i < length; i++) bytes[i * width + byte] = byByte[byte * length + i];
+  return bytes.buffer;
+}
+
 // A table that packing.py packed. A column's `values` hold only the rows that have been loaded.
 class Table {
-  #loading = new Map();
-
   constructor({ length, partLength, columns }) {
     Object.assign(this, { length, partLength, columns });
-    for (const column of Object.values(columns))
+    for (const column of Object.values(columns)) {
       column.values = new (column.kind === "number" ? Float64Array : Int32Array)(length);
+      column.loading = []; // by part
+    }
   }
 
   has(name) {
@@ -36,12 +46,11 @@ class Table {
     return Promise.all(waits);
   }
 
-  #loadPart({ firstPart, values }, part) {
-    if (!this.#loading.has(firstPart + part)) {
-      const fill = (buffer) => values.set(new values.constructor(buffer), part * this.partLength);
-      this.#loading.set(firstPart + part, unpack(firstPart + part).then(fill));
-    }
-    return this.#loading.get(firstPart + part);
+  #loadPart({ firstPart, byByte, values, loading }, part) {
+    return (loading[part] ??= unpack(firstPart + part).then((buffer) => {
+      const ordered = byByte ? byValue(buffer, values.BYTES_PER_ELEMENT) : buffer;
+      values.set(new values.constructor(ordered), part * this.partLength);
+    }));
   }
 
   get(name, row) {
