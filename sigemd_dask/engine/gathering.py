@@ -10,7 +10,9 @@ from typing import Protocol
 
 import numpy as np
 
+from sigemd_dask.cpus import thread_count
 from sigemd_dask.engine.passes import Folder
+from sigemd_dask.engine.threads import StoppableThreads
 from sigemd_dask.io.files import check_writable, reporting_full_disk
 from sigemd_dask.io.matrix import offsets_of, runs_of
 from sigemd_dask.io.scratch import FULL_SCRATCH_REMEDY
@@ -41,15 +43,20 @@ class BlocksInMemory:
         self._starts = offsets_of(np.array(genes_in_blocks))
 
     def add(self, position: int, columns: dict[str, np.ndarray]) -> None:
-        if not self.columns:
-            # As one allocation, even a small table gets the system's large pages, which are far quicker to map.
-            kinds = Counter(own.dtype for own in columns.values())
-            shape = len(next(iter(columns.values()))), self._starts[-1]
-            arrays = {kind: iter(np.empty((count, *shape), kind)) for kind, count in kinds.items()}
-            self.columns = {name: next(arrays[own.dtype]) for name, own in columns.items()}
-        genes = slice(self._starts[position], self._starts[position + 1])
-        for name, whole in self.columns.items():
-            whole[:, genes] = columns[name]
+        def place(name: str) -> None:
+            self.columns[name][:, self._starts[position] : self._starts[position + 1]] = columns[name]
+
+        if self.columns:
+            list(map(place, self.columns))
+            return
+        # As one allocation, even a small table gets the system's large pages, which are far quicker to map.
+        kinds = Counter(own.dtype for own in columns.values())
+        shape = len(next(iter(columns.values()))), self._starts[-1]
+        arrays = {kind: iter(np.empty((count, *shape), kind)) for kind, count in kinds.items()}
+        self.columns = {name: next(arrays[own.dtype]) for name, own in columns.items()}
+        # The first block touches all of those pages, which can take seconds, and no task is started meanwhile.
+        with StoppableThreads(thread_count()) as threads:
+            list(threads.map(place, self.columns))
 
     def read(self, comparisons: np.ndarray) -> dict[str, np.ndarray]:
         return {name: whole.take(comparisons, 0) for name, whole in self.columns.items()}
