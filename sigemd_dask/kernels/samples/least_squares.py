@@ -5,7 +5,8 @@ and x_l = q_l + sum over j < l of r_jl q_j. Then
 
     leverage = w / (the block's sum of w) + sum over j of w q_j^2 / d_j
     influence_j = w q_j / d_j - sum over l > j of r_jl influence_l
-    effect_j = sum influence_j y, and covariance_jl = sum influence_j influence_l / w
+    effect_j = sum influence_j y
+    covariance_jk = (1 / d_j if j = k) - sum over l > j of r_jl covariance_lk, for j <= k
 """
 
 from typing import NamedTuple
@@ -81,7 +82,7 @@ def _fit_genes(problem: _Problem, workspace: _Workspace, found: LeastSquares) ->
     (width, size), n_tested = design.shape, found.effects.shape[1]
     first = width - n_tested
     for gene in range(len(values)):
-        leverage, influence = found.leverage[gene], found.influence[gene]
+        leverage, influence, covariance = found.leverage[gene], found.influence[gene], found.covariance[gene]
         for i in range(size):
             w[i], q[width, i] = 1 / (noise[gene, i] + v[gene, i]), values[gene, i]
         for j in range(width):
@@ -96,21 +97,20 @@ def _fit_genes(problem: _Problem, workspace: _Workspace, found: LeastSquares) ->
             for i in range(size):
                 leverage[i] += w[i] * q[j, i] ** 2 * inverse
             if j >= first:
-                effect = 0.0
+                own, effect = j - first, 0.0
                 for i in range(size):
-                    own = w[i] * q[j, i] * inverse
-                    in_effects += own * q[j, i] * w[i] * v[gene, i]
-                    for later in range(j + 1, width):
-                        own -= r[j, later] * influence[later - first, i]
-                    influence[j - first, i] = own
-                    effect += own * values[gene, i]
-                found.effects[gene, j - first] = effect
-        for j in range(n_tested):
-            for other in range(n_tested):
-                total = 0.0
+                    influence[own, i] = w[i] * q[j, i] * inverse
+                    in_effects += influence[own, i] * q[j, i] * w[i] * v[gene, i]
+                for later in range(own + 1, n_tested):
+                    _subtract(influence[own], r[j, first + later], influence[later])
                 for i in range(size):
-                    total += influence[j, i] * influence[other, i] * (noise[gene, i] + v[gene, i])
-                found.covariance[gene, j, other] = total
+                    effect += influence[own, i] * values[gene, i]
+                found.effects[gene, own] = effect
+                for other in range(n_tested - 1, own - 1, -1):
+                    total = inverse if other == own else 0.0
+                    for later in range(own + 1, n_tested):
+                        total -= r[j, first + later] * covariance[later, other]
+                    covariance[own, other] = covariance[other, own] = total
         for i in range(size):
             found.residuals[gene, i] = q[width, i]
             squares += w[i] * q[width, i] ** 2
@@ -140,10 +140,23 @@ def _centre_blocks(bounds: np.ndarray, w: np.ndarray, q: np.ndarray, leverage: n
 def _orthogonalize(w: np.ndarray, q: np.ndarray, r: np.ndarray) -> None:
     for j in range(len(r)):
         for later in range(j, len(q)):
-            product = 0.0
-            for i in range(len(w)):
-                product += w[i] * q[j, i] * q[later, i]
+            product = _weighted_product(w, q[j], q[later])
             r[j, later] = share = product if later == j else product / r[j, j]
             if later > j:
-                for i in range(len(w)):
-                    q[later, i] -= share * q[j, i]
+                _subtract(q[later], share, q[j])
+
+
+@lean_kernel
+def _subtract(values: np.ndarray, factor: float, others: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] -= factor * others[i]
+
+
+@lean_kernel
+def _weighted_product(w: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
+    """In two sums, so that an addition need not wait for the one before."""
+    half = len(w) // 2
+    first, second = 0.0, w[-1] * a[-1] * b[-1] * (len(w) % 2)
+    for i in range(half):
+        first, second = first + w[i] * a[i] * b[i], second + w[half + i] * a[half + i] * b[half + i]
+    return first + second

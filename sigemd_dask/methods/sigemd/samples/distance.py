@@ -52,7 +52,7 @@ def contrast_weights(models: list[Model], cells: np.ndarray) -> np.ndarray:
     """
     total, precision = np.zeros((1, len(cells))), 0.0
     for model in models:
-        variances = (model.observations.power(2) @ (1 / unit_precisions(cells)))[None]
+        variances = (model.squared_observations @ (1 / unit_precisions(cells)))[None]
         fitted = fit(model, np.zeros(variances.shape), variances, 0.0)
         weights = fitted.influence[0] @ model.observations
         if model.joint:

@@ -84,7 +84,7 @@ def moderated_test(model: Model, score: Score, prior: Prior) -> Estimate:
     effects, variances = fitted.effects - prior.centre, np.diagonal(fitted.covariance, 0, 1, 2)
     added = np.full(variances.shape, prior.centre_variance)
     if score.test_noise is not score.noise:
-        added += (fitted.influence**2 * (observed.test_noise - observed.noise)[:, None]).sum(2)
+        added += (fitted.influence**2 @ (observed.test_noise - observed.noise)[..., None])[..., 0]
     scales = (posterior.nominal + (added / variances).sum(1, keepdims=True) / model.n_tested) * posterior.correction
     degrees, wald = LADDER_DEGREES + model.degrees, wald_statistics(effects, fitted.covariance)
     # Bartlett's transformation of an F statistic to a chi-squared one, which is accurate at these degrees of freedom.

@@ -40,14 +40,19 @@ class Model:
         """Of freedom, in the residuals."""
         return len(self.design) - len(self.block_sizes) - self.design.shape[1]
 
+    @cached_property
+    def squared_observations(self) -> sp.csr_array:
+        """Turns the units' variances into the observations'."""
+        return self.observations.power(2)
+
     def observe(self, score: Score) -> Score:
         """The score of each observation, for the genes that are testable."""
         matrix, (*arrays, dispersion, testable) = self.observations, score.of_genes(score.testable)
         if matrix.nnz == matrix.shape[0]:
             values, noise, test_noise = (own.take(matrix.indices, 1) for own in arrays)
         else:
-            products = zip(arrays, (matrix, matrix.power(2), matrix.power(2)), strict=True)
-            values, noise, test_noise = (np.ascontiguousarray(own @ weights.T) for own, weights in products)
+            products = zip(arrays, (matrix, self.squared_observations, self.squared_observations), strict=True)
+            values, noise, test_noise = (np.ascontiguousarray((weights @ own.T).T) for own, weights in products)
         return Score(values, noise, test_noise, dispersion, testable)
 
 
