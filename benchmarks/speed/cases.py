@@ -73,7 +73,7 @@ FORMATS = {
     "loom": ("loom", "h5py"),
     "CSV": ("csv", "pandas"),
 }
-PLOTS = ("gene", "gene_by_group", "volcano", "emd_shift", "heatmap", "pvalues", "neighbors")
+PLOTS = ("gene", "gene_by_group", "volcano", "emd_shift", "heatmap", "pvalues", "forest", "neighbors")
 
 
 def beside_illico(table, name, data, options, *targets):
@@ -131,6 +131,7 @@ def shapes():
         for method in ("sigemd", "wilcoxon", "d3e", "mast"):
             options = {**GUIDES, **SOME_GENES, **({} if method == "sigemd" else {"method": method})}
             yield beside_illico("screens", f"`{method}`", data, options)
+        yield Case("screens", "`d3e`, `test='ks'`", ours("run", data, **GUIDES, **SOME_GENES, method="d3e", test="ks"))
         for task in ("load", "save", "report"):
             yield Case("screens", f"`{task}`", ours(task, data, "guide.sigemd"))
 

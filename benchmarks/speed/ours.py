@@ -124,10 +124,18 @@ def vote(clock, saved):
 
 
 def plot(clock, saved, kind):
+    _draw(clock, _loaded(saved), kind)
+
+
+def run_and_plot(clock, source, groupby, kind, **options):
+    """Only the plot is timed."""
+    _draw(clock, sd.run(source, groupby, **options, genes=every(100, open_dataset(source).n_genes)), kind)
+
+
+def _draw(clock, result, kind):
     import matplotlib.pyplot as plt
 
     plt.switch_backend("agg")
-    result = _loaded(saved)
     if kind == "neighbors":
         result = result.with_network(NETWORK)
         top = result.table.loc[result.table["neighbors"].idxmax()]

@@ -29,7 +29,8 @@ def sigemd(clock, source, command, words=(), **options):
     inputs = [] if command in ("demo", "simulate") else [source]
     arguments = [sys.executable, "-m", "sigemd_dask", command, *inputs, *words]
     for name, value in options.items():
-        arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        values = () if value is True else value if isinstance(value, list | tuple) else [value]
+        arguments += [f"--{name.replace('_', '-')}", *map(str, values)]
     environment = os.environ | {"PYTHONPATH": str(REPOSITORY)}
     clock.once, start = True, time.perf_counter()
     with clock, subprocess.Popen(arguments, env=environment, stdout=PIPE, stderr=STDOUT, text=True) as process:
