@@ -24,7 +24,7 @@ from sigemd_dask.results.record import Record, comparison_numbers
 from sigemd_dask.results.saving.writing import plain
 from sigemd_dask.results.views import headline, remarks
 
-# Past this, each comparison shows only its most significant genes. A row takes about 160 bytes of the file.
+# Past this, each comparison shows only its most significant genes. A row takes about 140 bytes of the file.
 MOST_ROWS = 500_000
 MOST_SKIPPED = 200
 # These travel once for each gene or comparison, and not for each row.

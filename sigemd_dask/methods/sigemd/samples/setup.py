@@ -74,7 +74,7 @@ def set_up_and_learn(
     genes = yardstick_genes(job.dataset, most, BEST_DETECTED)
     share_of_genes = min(most / min(job.dataset.n_genes, BEST_DETECTED), 1)
     sizes = np.array([len(units.cells) * len(genes) for units in sampling.units.values()])
-    learnt = []
+    learnt: list[Delayed] = []
     for part, numbers in enumerate(cut_into_blocks(np.array(list(sampling.units)), sizes, SUMS_IN_SHORT_PASS)):
         sums = engine.map_genes(f"short-pass{part}", _sum_block, setup, numbers.tolist(), genes=genes)
         for own in np.array_split(numbers, min(len(numbers), LEARNING_TASKS)):

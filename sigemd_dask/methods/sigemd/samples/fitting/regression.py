@@ -58,8 +58,7 @@ class Model:
 
 def fit(model: Model, values: np.ndarray, noise: np.ndarray, donor_variance: np.ndarray | float) -> LeastSquares:
     """`values` and `noise` are genes by observations, and each has the weight 1 / (noise + donor_variance)."""
-    if np.shape(donor_variance) != noise.shape:
-        donor_variance = np.full(noise.shape, donor_variance)
+    donor_variance = np.full(noise.shape, donor_variance)
     return fit_genes(model.design, model.block_sizes, model.n_tested, values, noise, donor_variance)
 
 
