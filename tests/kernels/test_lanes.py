@@ -13,7 +13,8 @@ from sigemd_dask.kernels.common.elementary import exp, log, log1p
 from sigemd_dask.kernels.runtime.lanes import BUNDLE, bundles, convert, count_true, fused, lane_of, where
 from sigemd_dask.kernels.sigemd.emd import levels_as_bins, measure_distances
 from sigemd_dask.kernels.sigemd.histogram import BAR, ZEROS, Histograms
-from sigemd_dask.kernels.sigemd.null.pvalues import count_exceedances, tail_log_pvalues
+from sigemd_dask.kernels.sigemd.null.permutations import count_exceedances
+from sigemd_dask.methods.sigemd.cells.distances import PermutationNull
 from tests.support.generated import fit_logistic
 
 
@@ -80,7 +81,7 @@ def test_a_gene_gets_the_same_bits_alone_as_in_a_bundle(sizes, seed):
     def results(histograms, wanted):
         binning = levels_as_bins(histograms, keeps_zeros=seed % 2 == 0)
         drawn = count_exceedances(histograms, binning, wanted, 0, range(100))
-        computed = tail_log_pvalues(histograms, binning, wanted, 0)
+        computed = PermutationNull(0, None, None).test(histograms, binning, wanted).make_accurate().log_p
         return np.array([computed, drawn, *measure_distances(histograms, binning)])[:, 0]
 
     group, reference = cells(sizes[0], means * folds), cells(sizes[1], means)

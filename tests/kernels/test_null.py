@@ -13,8 +13,12 @@ from scipy import stats
 from sigemd_dask.kernels.runtime.lanes import BUNDLE
 from sigemd_dask.kernels.sigemd.emd import levels_as_bins, measure_distances
 from sigemd_dask.kernels.sigemd.histogram import BAR, ZEROS, Histograms
-from sigemd_dask.kernels.sigemd.null.pvalues import count_exceedances, tail_log_pvalues
-from sigemd_dask.kernels.sigemd.null.rough import least_true_log_p, rough_log_pvalues
+from sigemd_dask.kernels.sigemd.null.permutations import count_exceedances
+from sigemd_dask.kernels.sigemd.null.rough import least_true_log_p
+from sigemd_dask.kernels.sigemd.null.smooth import ROUGH
+from sigemd_dask.methods.sigemd.cells.distances import PermutationNull
+
+COMPUTED = PermutationNull(0, None, None)
 
 
 def histogram(strata):
@@ -34,7 +38,7 @@ def first_lane(strata, keeps_zeros=True):
 
 
 def log_p(strata, keeps_zeros=True):
-    return tail_log_pvalues(*first_lane(strata, keeps_zeros), 0)[0, 0]
+    return COMPUTED.test(*first_lane(strata, keeps_zeros)).make_accurate().log_p[0, 0]
 
 
 def drawn_p(strata, permutations):
@@ -88,7 +92,7 @@ side = st.lists(st.integers(0, 12), min_size=1, max_size=5)
 
 @given(st.lists(st.integers(0, 60), min_size=1, max_size=40), st.lists(st.integers(0, 60), min_size=1, max_size=40))
 def test_one_stratum_gives_the_wasserstein_distance(group, reference):
-    distance, shift = measure_distances(*first_lane([(group, reference)])[:2]).in_bins()
+    distance, shift = measure_distances(*first_lane([(group, reference)])[:2])
     assert distance[0, 0] == pytest.approx(stats.wasserstein_distance(group, reference), abs=1e-9)
     assert shift[0, 0] == pytest.approx(np.mean(group) - np.mean(reference), abs=1e-9)
 
@@ -189,9 +193,8 @@ def test_tail_of_a_rare_gene_in_a_small_group(depth_spread, n_strata):
 def test_moments_alone_never_settle_a_small_pvalue():
     """One cell of the group among hundreds, and the highest: the null is as skewed as it can be."""
     for cells in (30, 300, 3000):
-        histograms, binning, _ = first_lane([([29], [5] * cells + [8] * (cells // 10))])
-        rough, settled = rough_log_pvalues(measure_distances(histograms, binning))
-        assert not settled[0, 0] and least_true_log_p(rough[0, 0]) < -math.log(1.1 * cells)
+        rough = COMPUTED.test(*first_lane([([29], [5] * cells + [8] * (cells // 10))]), far=False).found
+        assert rough.quality[0, 0] == ROUGH and least_true_log_p(rough.log_p[0, 0]) < -math.log(1.1 * cells)
 
 
 def test_drawn_permutations_vary_as_independent_ones_do():

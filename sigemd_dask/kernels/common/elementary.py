@@ -45,12 +45,6 @@ def log(x: Lanes) -> Lanes:
     return convert((bits >> 52) - 1023, np.float64) * LOG_2 + log1p(mantissa - 1)
 
 
-@inlined_kernel
-def scaled_normal_tail(z: Lanes) -> Lanes:
-    """P(Z > z) e^(z^2 / 2) for z >= 0, to 0.3%: Boerjesson and Sundberg's approximation of Mills' ratio."""
-    return 0.3989422804014327 / (0.661 * z + 0.339 * math.sqrt(z * z + 5.51))
-
-
 @lean_kernel
 def log_factorial(n: int) -> float:
     if n < len(_LOG_FACTORIALS):

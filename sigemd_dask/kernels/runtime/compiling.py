@@ -17,16 +17,16 @@ from numba.extending import intrinsic
 from sigemd_dask.errors import InputError
 from sigemd_dask.kernels.runtime.caching import KernelCache
 from sigemd_dask.kernels.runtime.internals import replace_private
-from sigemd_dask.kernels.runtime.pipelines import EntryCompiler, InnerCompiler
+from sigemd_dask.kernels.runtime.pipelines import EntryCompiler, InnerCompiler, ShortLoopsCompiler
 
 _compile = partial(njit, error_model="numpy", no_cfunc_wrapper=True)
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
+def kernel(function: Callable[..., Any], pipeline: type = EntryCompiler, **options: Any) -> Any:
     """A kernel that Python calls. numba caches it beside its source, or else in the user's cache folder."""
     if config.DISABLE_JIT:
         return _refuse_to_interpret
-    compiled = _compile(nogil=True, pipeline_class=EntryCompiler, **options)(function)
+    compiled = _compile(nogil=True, pipeline_class=pipeline, **options)(function)
     replace_private(compiled, "_cache", KernelCache(function))
     return compiled
 
@@ -51,6 +51,9 @@ lean_kernel = _compile(no_cpython_wrapper=True, pipeline_class=InnerCompiler, _n
 # since any other would release a reference that was never counted.
 lean_entry = partial(kernel, _nrt=False)
 
+# The same for a kernel that works on bundles of genes. Its loops are short, and hold vectors already.
+bundle_entry = partial(lean_entry, pipeline=ShortLoopsCompiler)
+
 
 @intrinsic
 def prefetch(typing: Any, array: types.Array, index: types.Integer) -> Any:
@@ -60,7 +63,11 @@ def prefetch(typing: Any, array: types.Array, index: types.Integer) -> Any:
         item = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
         operands = [builder.bitcast(item, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]  # read, keep, data
         kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands)
+        for offset in range(0, context.get_abi_sizeof(item.type.pointee), 64):
+            line = builder.gep(operands[0], [cgutils.int32_t(offset)])
+            builder.call(
+                cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [line, *operands[1:]]
+            )
         return context.get_dummy_value()
 
     return types.void(array, types.intp), generate

@@ -20,7 +20,7 @@ from numba.core import cgutils
 from numba.core.typeconv import Conversion
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
 
-# The genes in a bundle. Their float64 values fill two of the widest registers, whose work overlaps.
+# The genes in a bundle. Their float32 values fill one of the widest registers.
 BUNDLE = 16
 _CACHE_LINE = 64
 
@@ -73,8 +73,8 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.n
 
 
 def bundle_record(vectors: str, integers: str = "") -> np.dtype:
-    """A record with a float64 for each gene in the fields `vectors`, and one int64 for all in `integers`."""
-    fields = [(name, np.float64, BUNDLE) for name in vectors.split()] + [(name, np.int64) for name in integers.split()]
+    """A record with a float32 for each gene in the fields `vectors`, and one int64 for all in `integers`."""
+    fields = [(name, np.float32, BUNDLE) for name in vectors.split()] + [(name, np.int64) for name in integers.split()]
     return np.dtype([*fields, ("padding", np.uint8, -np.dtype(fields).itemsize % _CACHE_LINE)], align=True)
 
 
@@ -252,9 +252,11 @@ def fused(typing: Any, a: types.Type, b: types.Type, c: types.Type) -> Any:
 
 @intrinsic
 def convert(typing: Any, x: types.Type, dtype: types.NumberClass) -> Any:
-    """From floats to integers, toward zero, or back; or to a wider integer."""
+    """From floats to integers, toward zero, or back; to a wider integer; or between the two widths of floats."""
     source, target = _element(x), dtype.instance_type
-    if isinstance(source, types.Float):
+    if isinstance(source, types.Float) and isinstance(target, types.Float):
+        cast = "fpext" if source.bitwidth < target.bitwidth else "fptrunc"
+    elif isinstance(source, types.Float):
         cast = "fptosi"
     elif isinstance(target, types.Float):
         cast = "sitofp" if source.signed else "uitofp"

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 
@@ -37,6 +38,15 @@ class _EntryLibrary(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         """The passes over the whole module include those over each function."""
         module.data_layout = str(self.codegen.target_data)
+
+
+class _ShortLoopsLibrary(_EntryLibrary):
+    def _optimize_final_module(self) -> None:
+        """An unrolled loop is two loops, and the processor would guess wrong at the end of each."""
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_unrolling = options.loop_vectorization = False
+        builder = llvm.create_pass_builder(self.codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _InnerLibrary(_EntryLibrary):
@@ -75,8 +85,10 @@ class _KernelCompiler(Compiler):
 class EntryCompiler(_KernelCompiler):
     """For a kernel that Python calls."""
 
+    library_class = _EntryLibrary
+
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        library = _EntryLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
         library.enable_object_caching()
         with _collector_paused():
             compiled = self._compile_into(library, function)
@@ -84,6 +96,10 @@ class EntryCompiler(_KernelCompiler):
         for environment in compiled._find_referenced_environments():
             library.codegen.set_env(environment.env_name, environment)
         return compiled
+
+
+class ShortLoopsCompiler(EntryCompiler):
+    library_class = _ShortLoopsLibrary
 
 
 class InnerCompiler(_KernelCompiler):

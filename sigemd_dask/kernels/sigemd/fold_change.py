@@ -7,18 +7,26 @@ With x and D a side's sums of counts and depths in one batch, and 1 and 2 the si
 The variance of log R is the weighted sum of the cells' squared residuals, over R^2.
 """
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.runtime.compiling import inlined_kernel, lean_entry
+from sigemd_dask.kernels.common.elementary import LOG_2, log
+from sigemd_dask.kernels.runtime.compiling import bundle_entry, lean_entry, lean_kernel
+from sigemd_dask.kernels.runtime.lanes import Lanes, bundles, in_every_lane, where
 from sigemd_dask.kernels.sigemd.tally import Sums
 
-# One side in one batch. `factor` is how many times deeper it is than it seems, `weight` is that of its counts in R,
-# and `residual_weight` that of its squared residuals in the variance.
-SIDE_IN_BATCH = np.dtype([(name, float) for name in ("depth", "depth_squares", "factor", "weight", "residual_weight")])
-# One side over its batches. `exposure` sums depth times factor, and `weight` is its batches' mean.
-WHOLE_SIDE = np.dtype([(name, float) for name in ("cells", "exposure", "weight")])
+# One side in one batch. Its sums are those of the row `added` less, unless that is -1, those of the row `taken_out`.
+# `factor` is how many times deeper it is than it seems, `weight` is that of its counts in R, and `residual_weight` that
+# of its squared residuals in the variance.
+SIDE_IN_BATCH = np.dtype(
+    [(name, np.int64) for name in ("added", "taken_out")]
+    + [(name, float) for name in ("depth", "depth_squares", "factor", "weight", "residual_weight")]
+)
+# One side over its batches. `share` is its share of depth times factor, `weight` is its batches' mean, and `to_median`
+# turns its total into a mean at the median depth.
+WHOLE_SIDE = np.dtype([(name, float) for name in ("cells", "share", "weight", "to_median")])
 
 SUMS = np.dtype([(name, float) for name in Sums._fields])
 
@@ -29,26 +37,41 @@ ADDED_CELL, ADDED_TO_EMPTY_SIDE = 0.25, 0.5
 # The residuals of n cells miss the rare large values, which adds up to this over (n + 1)^2 to the variance. It is
 # reached where the nonzero values deviate by as much as their mean, as read counts do.
 UNSEEN_VARIANCE = 10.0
+# In z^2. With a few read counts the score test overstates its evidence. Chosen on the intervals' benchmark.
+DOUBT_OF_SCORE_TEST = 4.0
 TINY = 1e-150
 
 
-class Pooled(NamedTuple):
-    """Each is sides by comparisons by genes."""
+class FoldChanges(NamedTuple):
+    """Each is comparisons by genes. Errors and variances are those of log2."""
 
-    sums: np.ndarray  # R
-    variances: np.ndarray  # of log R
-    unseen: np.ndarray  # the further variance from large values that so few cells may not have shown
-    doubts: np.ndarray  # the square of both variances' sum, over its degrees of freedom
-    totals: np.ndarray  # of x
+    log2fc: np.ndarray
+    error: np.ndarray
+    degrees: np.ndarray  # of freedom, Welch's
+    deviate: np.ndarray  # of the score test of equal rates
+    lower_error: np.ndarray  # of the side with the lower rate
+    higher_variance: np.ndarray  # of the other
+    least_variance: np.ndarray  # with which the change lies no more errors from 0 than the score test supports
+    mean: np.ndarray  # of both sides, at the median depth
+    group_mean: np.ndarray
+    reference_mean: np.ndarray
 
 
 class _Found(NamedTuple):
     """One side's sums of a gene, over its batches."""
 
-    detected: float
-    total: float
-    squares: float
-    counted: float  # R
+    detected: Lanes
+    total: Lanes
+    squares: Lanes
+    counted: Lanes  # R
+
+
+class _Noise(NamedTuple):
+    """Of one side's log R."""
+
+    variance: Lanes
+    whole: Lanes  # with the further variance from large values that so few cells may not have shown
+    doubt: Lanes  # the square of the whole, over its degrees of freedom
 
 
 @lean_entry
@@ -67,75 +90,110 @@ def sum_by_subgroup(
                 own.weighted += value * cell.depth
 
 
-@lean_entry
-def pool_rates(sums: Sums, starts: np.ndarray, in_batch: np.ndarray, sides: np.ndarray, pooled: Pooled) -> None:
-    """Fill `pooled`. A comparison's contrasts begin at `starts`.
+@bundle_entry
+def compare_rates(
+    sums: Sums, constant: np.ndarray, starts: np.ndarray, in_batch: np.ndarray, sides: np.ndarray, found: FoldChanges
+) -> None:
+    """Fill `found`, for whole bundles of genes. One that is flagged `constant` has no change, whatever the depths.
 
-    `sums` are sides by contrasts by genes, `in_batch` is sides by contrasts, and `sides` is sides by comparisons.
+    `in_batch` is contrasts by sides, and `sides` is comparisons by sides. A comparison's contrasts begin at `starts`.
     """
-    for comparison in range(len(starts) - 1):
-        contrasts = starts[comparison], starts[comparison + 1]
-        for gene in range(sums.total.shape[2]):
-            found = _add_up(sums, in_batch, 0, contrasts, gene), _add_up(sums, in_batch, 1, contrasts, gene)
-            total = found[0].total + found[1].total
-            mean_value = total / max(found[0].detected + found[1].detected, 1.0)
-            spread = (found[0].squares + found[1].squares) / max(mean_value * total, TINY) - 1
-            tail = UNSEEN_VARIANCE * min(max(spread, 0.0), 1.0) ** 2
+    for comparison in range(len(sides)):
+        batches, of_1, of_2 = (
+            in_batch[starts[comparison] : starts[comparison + 1]],
+            sides[comparison, 0],
+            sides[comparison, 1],
+        )
+        for bundle in range(bundles(constant).shape[1]):
+            place, one, two = (comparison, bundle), _add_up(sums, batches, 0, bundle), _add_up(sums, batches, 1, bundle)
+            total = one.total + two.total
+            mean_value = total / max(one.detected + two.detected, 1.0)
+            spread = min(max((one.squares + two.squares) / max(mean_value * total, TINY) - 1, 0.0), 1.0)
+            added_1, added_2 = _added(one, of_1, mean_value), _added(two, of_2, mean_value)
+            r_1 = one.counted + min(added_1, two.counted + added_2) + TINY
+            r_2 = two.counted + min(added_2, one.counted + added_1) + TINY
 
-            added_1 = _added(found[0], sides[0, comparison], mean_value)
-            added_2 = _added(found[1], sides[1, comparison], mean_value)
-            counted = (
-                found[0].counted + min(added_1, found[1].counted + added_2) + TINY,
-                found[1].counted + min(added_2, found[0].counted + added_1) + TINY,
+            varies, tail = bundles(constant)[place] == 0, UNSEEN_VARIANCE * spread * spread
+            noise_1 = _noise(
+                one, of_1, _residual_squares(sums, batches, 0, bundle, r_1, r_2) / (r_1 * r_1), tail, varies
             )
+            noise_2 = _noise(
+                two, of_2, _residual_squares(sums, batches, 1, bundle, r_2, r_1) / (r_2 * r_2), tail, varies
+            )
+            log_ratio, variance = log(r_1) - log(r_2), noise_1.whole + noise_2.whole
+            log_ratio = where(varies & (abs(log_ratio) >= 1e-9 * LOG_2), log_ratio, 0.0)
+            bundles(found.log2fc)[place], bundles(found.error)[place] = log_ratio / LOG_2, math.sqrt(variance) / LOG_2
+            bundles(found.degrees)[place] = max(variance * variance / (noise_1.doubt + noise_2.doubt + TINY), 1.0)
 
-            for side in range(2):
-                detected, cells = found[side].detected, sides[side, comparison].cells
-                undetected = 1 - detected / cells
-                # A few detecting cells say little about their own spread, but their number varies at least binomially.
-                least = undetected / (detected + (ADDED_CELL if detected else ADDED_TO_EMPTY_SIDE))
-                variance = _residual_squares(sums, in_batch, side, counted, contrasts, gene) / counted[side] ** 2
-                variance, unseen = max(variance, least), tail * undetected / (detected + 1) ** 2
-                # Where one cell holds nearly all counts, the variance beyond the least has one degree of freedom.
-                # `largest` is about that cell's share, and 1 / n for n like cells.
-                largest = found[side].squares / max(found[side].total ** 2, TINY) * (detected > 0)
-                doubt = max((variance + unseen) ** 2 / max(cells - 1, 1.0), ((variance - least) * largest) ** 2)
-                pooled.sums[side, comparison, gene] = counted[side]
-                pooled.variances[side, comparison, gene] = variance
-                pooled.unseen[side, comparison, gene] = unseen
-                pooled.doubts[side, comparison, gene] = doubt
-                pooled.totals[side, comparison, gene] = found[side].total
+            # In the score test each side keeps its own dispersion, at the rate of both.
+            scale = where(varies, (r_1 - r_2) * (r_1 - r_2) / (of_1.share * r_1 + of_2.share * r_2), 0.0)
+            bundles(found.deviate)[place] = math.sqrt(scale / (noise_1.variance * r_1 + noise_2.variance * r_2 + TINY))
+            support = max(scale / (noise_1.whole * r_1 + noise_2.whole * r_2 + TINY) - DOUBT_OF_SCORE_TEST, 1e-9)
+            bundles(found.least_variance)[place] = min(log_ratio * log_ratio / support, variance) / LOG_2**2
+
+            # A side with no count has no unseen values of its own, since it borrows the other side's.
+            own_1, own_2 = (
+                where(one.total > 0, noise_1.whole, noise_1.variance),
+                where(two.total > 0, noise_2.whole, noise_2.variance),
+            )
+            bundles(found.lower_error)[place] = math.sqrt(where(log_ratio < 0, own_1, own_2)) / LOG_2
+            bundles(found.higher_variance)[place] = where(log_ratio < 0, noise_2.whole, noise_1.whole) / LOG_2**2
+            mean_1, mean_2 = one.total * of_1.to_median, two.total * of_2.to_median
+            bundles(found.group_mean)[place], bundles(found.reference_mean)[place] = mean_1, mean_2
+            bundles(found.mean)[place] = of_1.share * mean_1 + of_2.share * mean_2
 
 
-@inlined_kernel
-def _add_up(sums: Sums, in_batch: np.ndarray, side: int, contrasts: tuple[int, int], gene: int) -> _Found:
-    detected = total = squares = counted = 0.0
-    for contrast in range(*contrasts):
-        detected += sums.detected[side, contrast, gene]
-        total += sums.total[side, contrast, gene]
-        squares += sums.squares[side, contrast, gene]
-        counted += in_batch[side, contrast].weight * sums.total[side, contrast, gene]
+@lean_kernel
+def _sum_of(by_row: np.ndarray, side: np.record, bundle: int) -> Lanes:
+    added = bundles(by_row)[side.added, bundle]
+    return added if side.taken_out < 0 else added - bundles(by_row)[side.taken_out, bundle]
+
+
+@lean_kernel
+def _total_of(sums: Sums, side: np.record, bundle: int) -> Lanes:
+    """The rest's sum is a difference, which can leave a rounding error in place of 0."""
+    return where(_sum_of(sums.detected, side, bundle) > 0, max(_sum_of(sums.total, side, bundle), 0.0), 0.0)
+
+
+@lean_kernel
+def _add_up(sums: Sums, batches: np.ndarray, side: int, bundle: int) -> _Found:
+    detected = total = squares = counted = in_every_lane(0.0)
+    for batch in range(len(batches)):
+        own = batches[batch, side]
+        detected, squares = detected + _sum_of(sums.detected, own, bundle), squares + _sum_of(sums.squares, own, bundle)
+        total, counted = total + _total_of(sums, own, bundle), counted + own.weight * _total_of(sums, own, bundle)
     return _Found(detected, total, squares, counted)
 
 
-@inlined_kernel
-def _added(found: _Found, side: Any, mean_value: float) -> float:
+@lean_kernel
+def _added(found: _Found, side: np.record, mean_value: Lanes) -> Lanes:
     """What a side's R gains. A gene that all of its cells detect needs nothing."""
-    value = ADDED_CELL * found.total / found.detected if found.detected else ADDED_TO_EMPTY_SIDE * mean_value
+    value = where(found.detected > 0, ADDED_CELL * found.total / found.detected, ADDED_TO_EMPTY_SIDE * mean_value)
     return value * side.weight * (1 - found.detected / side.cells)
 
 
-@inlined_kernel
-def _residual_squares(
-    sums: Sums, in_batch: np.ndarray, side: int, counted: tuple[float, float], contrasts: tuple[int, int], gene: int
-) -> float:
+@lean_kernel
+def _noise(found: _Found, side: np.record, of_residuals: Lanes, tail: Lanes, varies: Lanes) -> _Noise:
+    undetected, detects = 1 - found.detected / side.cells, found.detected > 0
+    # A few detecting cells say little about their own spread, but their number varies at least binomially.
+    least = undetected / (found.detected + where(detects, ADDED_CELL, ADDED_TO_EMPTY_SIDE))
+    variance = max(of_residuals, least)
+    whole = variance + tail * undetected / ((found.detected + 1) * (found.detected + 1))
+    # Where one cell holds nearly all counts, the variance beyond the least has one degree of freedom. A side's squares
+    # over its squared total are about that cell's share, and 1 / n for n like cells.
+    of_one_cell = where(detects, (variance - least) * found.squares / max(found.total * found.total, TINY), 0.0)
+    doubt = max(whole * whole / max(side.cells - 1, 1.0), of_one_cell * of_one_cell)
+    return _Noise(where(varies, variance, 0.0), where(varies, whole, 0.0), doubt)
+
+
+@lean_kernel
+def _residual_squares(sums: Sums, batches: np.ndarray, side: int, bundle: int, r_own: Lanes, r_other: Lanes) -> Lanes:
     """A cell's residual is x - rate d, at the rates that the common ratio gives to its batch."""
-    squares = 0.0
-    for contrast in range(*contrasts):
-        own, other = in_batch[side, contrast], in_batch[1 - side, contrast]
-        relative, of_other = counted[side] * own.factor, counted[1 - side] * other.factor
-        total = sums.total[0, contrast, gene] + sums.total[1, contrast, gene]
-        rate = total * relative / (relative * own.depth + of_other * other.depth)
-        explained = rate * (2 * sums.weighted[side, contrast, gene] - rate * own.depth_squares)
-        squares += own.residual_weight * max(sums.squares[side, contrast, gene] - explained, 0.0)
+    squares = in_every_lane(0.0)
+    for batch in range(len(batches)):
+        own, other = batches[batch, side], batches[batch, 1 - side]
+        relative, total = r_own * own.factor, _total_of(sums, own, bundle) + _total_of(sums, other, bundle)
+        rate = total * relative / (relative * own.depth + r_other * other.factor * other.depth)
+        explained = rate * (2 * _sum_of(sums.weighted, own, bundle) - rate * own.depth_squares)
+        squares += own.residual_weight * max(_sum_of(sums.squares, own, bundle) - explained, 0.0)
     return squares

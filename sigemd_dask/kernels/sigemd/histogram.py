@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.runtime.compiling import inlined_kernel, lean_entry, lean_kernel
+from sigemd_dask.kernels.runtime.compiling import bundle_entry, inlined_kernel, lean_kernel
 from sigemd_dask.kernels.runtime.lanes import (
     BUNDLE,
     Lanes,
@@ -13,6 +13,7 @@ from sigemd_dask.kernels.runtime.lanes import (
     bundles,
     convert,
     count_true,
+    fused,
     in_every_lane,
 )
 from sigemd_dask.kernels.sigemd.tally import Tally
@@ -26,9 +27,14 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 # `scaling` is the row of Strata.scalings that the slot's levels go through.
 SUMMAND = np.dtype([("slot", np.int32), ("sign", np.int32), ("scaling", np.int32)], align=True)
 # Side s has cells[s] cells, in the summands from bounds[s] to bounds[s + 1]. `thinning` is -1 for none.
+# A side that many comparisons have in common, as in a screen's control, has a number in `shared`. Others have -1.
 STRATUM = np.dtype(
-    [("cells", np.int32, 2), ("bounds", np.int32, 3), ("thinned_side", np.int32), ("thinning", np.int32)], align=True
+    [(name, np.int32, n) for name, n in (("cells", 2), ("bounds", 3), ("shared", 2))]
+    + [("thinned_side", np.int32), ("thinning", np.int32)],
+    align=True,
 )
+# For which bundle a shared side was last added up, and its lowest and highest level there.
+_SHARED = np.dtype([(name, np.int64) for name in ("bundle", "low", "high")])
 # One bar of a histogram, for each gene of a bundle: the group's cells, and those of both sides.
 BAR = np.dtype([("group", np.int32, BUNDLE), ("pooled", np.int32, BUNDLE)], align=True)
 
@@ -41,6 +47,7 @@ class Strata(NamedTuple):
     summands: np.ndarray  # of SUMMAND
     scalings: np.ndarray  # int32, scalings by levels: what a level becomes at its stratum's depth
     thinnings: np.ndarray  # float32, thinnings by levels by levels: the chance that one level becomes another
+    lowest: np.ndarray  # int32, thinnings by levels: the lowest level above 0 for which that chance is not negligible
 
 
 class Histograms(NamedTuple):
@@ -61,16 +68,22 @@ class Histograms(NamedTuple):
 class _Space(NamedTuple):
     scaled: np.ndarray  # sides by levels: one stratum's cells
     raw: np.ndarray  # by level: the cells of one depth, before thinning
-    thinned: np.ndarray  # and after it
+    expected: np.ndarray  # float32, by level: a side's cells after thinning and scaling
+    shared: np.ndarray  # shared sides by levels
+    states: np.ndarray  # of _SHARED
 
 
 def gather_histograms(tally: Tally, strata: Strata, carries: np.ndarray) -> Histograms:
     """The fractions of `carries`, comparisons by genes, should be uniform: rounding to whole cells starts from them."""
     n_bundles, n_comparisons = len(tally.starts), len(strata.starts) - 1
-    n_levels = int(strata.scalings[:, -1].max()) + 1
+    width = BUNDLE * (int(strata.scalings[:, -1].max()) + 2)
+    n_shared = int(strata.records["shared"][strata.starts[0] : strata.starts[-1]].max(initial=0)) + 1
     space = _Space(
-        aligned_zeros((2, BUNDLE * (n_levels + 1))),
-        *aligned_zeros((2, BUNDLE * strata.scalings.shape[1])),
+        scaled=aligned_zeros((2, width), np.int32),
+        raw=aligned_zeros(BUNDLE * strata.scalings.shape[1], np.int32),
+        expected=aligned_zeros(width, np.float32),
+        shared=aligned_empty((n_shared, width), np.int32),
+        states=np.full(n_shared, -1, _SHARED),
     )
     room = _most_bars(tally, strata)
     found = Histograms(
@@ -92,25 +105,29 @@ def _most_bars(tally: Tally, strata: Strata) -> int:
     return int((np.minimum(n_levels[:, None], BUNDLE * cells) + 1).sum()) + 1
 
 
-@lean_entry
+@bundle_entry
 def _gather(tally: Tally, strata: Strata, carries: np.ndarray, histograms: Histograms, space: _Space) -> None:
     bars, scaled, n_comparisons = bundles(histograms.bars), bundles(space.scaled), len(strata.starts) - 1
     for number in range(len(histograms.starts) - 1):
         bundle, comparison = number // n_comparisons, number % n_comparisons
-        filled, carry = histograms.starts[number], bundles(carries)[comparison, bundle]
+        filled, start = histograms.starts[number], bundles(carries)[comparison, bundle]
+        carry = convert(start - np.floor(start), np.float32)
         for index in range(strata.starts[comparison], strata.starts[comparison + 1]):
             stratum = strata.records[index]
             low, high = scaled.shape[1], -1
             for side in range(2):
                 summands = strata.summands[stratum.bounds[side] : stratum.bounds[side + 1]]
-                if side != stratum.thinned_side or stratum.thinning < 0:
-                    bottom, top = _add(tally, bundle, summands, strata.scalings, scaled[side])
-                else:
-                    chances = strata.thinnings[stratum.thinning]
-                    bottom, top = _add_thinned(tally, bundle, summands, strata.scalings, chances, space, scaled[side])
-                    carry = _round(scaled[side], bottom, top, carry - np.floor(carry))
+                if side == stratum.thinned_side and stratum.thinning >= 0:
+                    bottom, top = _add_thinned(tally, bundle, summands, strata, stratum.thinning, space)
+                    carry = _round(bundles(space.expected), bottom, top, carry - np.floor(carry), scaled[side])
                     # With equal steps, or none, strata that expect the same counts could all round the same way.
-                    carry += _GOLDEN_RATIO * (index - strata.starts[comparison] + 1)
+                    carry += _GOLDEN_RATIO * (index - strata.starts[comparison] + 1) % 1
+                elif stratum.shared[side] >= 0:
+                    bottom, top = _copy_shared(
+                        tally, bundle, summands, strata, stratum.shared[side], space, scaled[side]
+                    )
+                else:
+                    bottom, top = _add(tally, bundle, summands, strata.scalings, scaled[side])
                 low, high = min(low, bottom), max(high, top)
             filled = _append_stratum(scaled, low, high, stratum, histograms.levels, bars, filled)
         histograms.starts[number + 1] = filled
@@ -123,77 +140,86 @@ def _add(tally: Tally, bundle: int, summands: np.ndarray, scalings: np.ndarray, 
     low, high = len(scaled), -1
     for number in range(len(summands)):
         summand = summands[number]
-        scaling, first, stop = scalings[summand.scaling], starts[summand.slot], starts[summand.slot + 1]
-        for row in range(np.uint64(first), np.uint64(stop)):
-            cells = convert(rows[row, 0] * summand.sign, np.float64)
-            scaled[np.uint32(scaling[np.uint32(levels[row])])] += cells
-        if stop > first:
-            low, high = min(low, scaling[levels[first]]), max(high, scaling[levels[stop - 1]])
+        scaling, slot = scalings[np.uint32(summand.scaling)], np.uint64(summand.slot)
+        for row in range(np.uint64(starts[slot]), np.uint64(starts[slot + np.uint64(1)])):
+            level = scaling[np.uint32(levels[row])]
+            scaled[np.uint32(level)] += rows[row, 0] * summand.sign
+            low, high = min(low, level), max(high, level)
     return low, high
+
+
+@inlined_kernel
+def _copy_shared(
+    tally: Tally, bundle: int, summands: np.ndarray, strata: Strata, number: int, space: _Space, scaled: np.ndarray
+) -> tuple[int, int]:
+    """Like _add, which only the first comparison that has this side calls."""
+    state, kept = space.states[number], bundles(space.shared)[number]
+    if state.bundle != bundle:
+        state.bundle, (state.low, state.high) = bundle, _add(tally, bundle, summands, strata.scalings, scaled)
+        for level in range(state.low, state.high + 1):
+            kept[level] = scaled[level]
+    for level in range(np.uint64(state.low), np.uint64(state.high + 1)):
+        scaled[level] = kept[level]
+    return state.low, state.high
 
 
 @lean_kernel
 def _add_thinned(
-    tally: Tally,
-    bundle: int,
-    summands: np.ndarray,
-    scalings: np.ndarray,
-    chances: np.ndarray,
-    space: _Space,
-    scaled: np.ndarray,
+    tally: Tally, bundle: int, summands: np.ndarray, strata: Strata, thinning: int, space: _Space
 ) -> tuple[int, int]:
-    """Like _add, at the levels where thinning expects the cells."""
+    """Like _add, into `expected` and at the levels where thinning expects the cells."""
     starts, levels, rows = tally.starts[bundle], tally.levels, bundles(tally.cells)
-    raw, thinned = bundles(space.raw), bundles(space.thinned)
-    low, high, top = len(scaled), -1, -1
+    raw, expected, chances, lowest = (
+        bundles(space.raw),
+        bundles(space.expected),
+        strata.thinnings[thinning],
+        strata.lowest[thinning],
+    )
+    low, high, top = len(expected), -1, 0
     for number in range(len(summands)):
         summand = summands[number]
         for row in range(np.uint64(starts[summand.slot]), np.uint64(starts[summand.slot + 1])):
-            raw[np.uint32(levels[row])] += convert(rows[row, 0] * summand.sign, np.float64)
+            raw[np.uint32(levels[row])] += rows[row, 0] * summand.sign
             top = max(top, levels[row])
         # Slots of one depth are neighbours, and are thinned and scaled together.
-        if top < 0 or (number + 1 < len(summands) and summands[number + 1].scaling == summand.scaling):
+        if top == 0 or (number + 1 < len(summands) and summands[number + 1].scaling == summand.scaling):
             continue
-        for level in range(top + 1):
-            cells, raw[level] = raw[level], 0
+        scaling, raw[0] = strata.scalings[summand.scaling], 0
+        for level in range(np.uint64(1), np.uint64(top + 1)):
+            cells, raw[level] = convert(raw[level], np.float32), 0
             if count_true(cells > 0):
-                for lower in range(level + 1):
-                    thinned[lower] += cells * chances[level, lower]
-        thinned[0] = 0
-        scaling = scalings[summand.scaling]
-        for level in range(1, top + 1):
-            scaled[np.uint32(scaling[level])] += thinned[level]
-            thinned[level] = 0
-        low, high, top = min(low, scaling[1]), max(high, scaling[top]), -1
+                for lower in range(np.uint64(lowest[level]), level + np.uint64(1)):
+                    place = np.uint32(scaling[lower])
+                    expected[place] = fused(cells, chances[level, lower], expected[place])
+        low, high, top = min(low, scaling[1]), max(high, scaling[top]), 0
     return low, high
 
 
 @lean_kernel
-def _round(expected: np.ndarray, low: int, high: int, carry: Lanes) -> Lanes:
+def _round(expected: np.ndarray, low: int, high: int, carry: Lanes, rounded: np.ndarray) -> Lanes:
     """Systematic rounding: from a uniform carry it is unbiased, and no running total is off by a whole cell."""
-    whole = in_every_lane(0.0)
-    for index in range(high, low - 1, -1):
-        carry += max(expected[index], 0.0)
-        expected[index] = np.floor(carry) - whole
-        whole = np.floor(carry)
-    return carry - whole
+    for level in range(high, low - 1, -1):
+        whole = np.floor(carry + expected[level])
+        carry += expected[level] - whole
+        rounded[level], expected[level], carry = convert(whole, np.int32), 0, max(carry, 0.0)
+    return carry
 
 
 @inlined_kernel
 def _append_stratum(
     scaled: np.ndarray, low: int, high: int, stratum: np.record, levels: np.ndarray, bars: np.ndarray, filled: int
 ) -> int:
-    zeros, levels[filled] = bars[filled], ZEROS
+    undetected, levels[filled] = bars[filled], ZEROS
     group, reference = in_every_lane(stratum.cells[GROUP]), in_every_lane(stratum.cells[REFERENCE])
     filled += 1
-    for level in range(low, high + 1):
+    for level in range(np.uint64(low), np.uint64(high + 1)):
         # The chances are rounded, so thinned cells can add up to a hair more than there are.
-        of_group = min(convert(scaled[GROUP, level], np.int32), group)
-        of_reference = min(convert(scaled[REFERENCE, level], np.int32), reference)
+        of_group, of_reference = min(scaled[GROUP, level], group), min(scaled[REFERENCE, level], reference)
         scaled[GROUP, level] = scaled[REFERENCE, level] = 0
-        levels[filled], bars[filled].group, bars[filled].pooled = level, of_group, of_group + of_reference
+        bar, levels[np.uint64(filled)] = bars[np.uint64(filled)], level
+        bar.group, bar.pooled = of_group, of_group + of_reference
         filled += count_true(of_group + of_reference > 0) > 0
         group -= of_group
         reference -= of_reference
-    zeros.group, zeros.pooled = group, group + reference
+    undetected.group, undetected.pooled = group, group + reference
     return filled

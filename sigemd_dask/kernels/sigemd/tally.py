@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.runtime.compiling import inlined_kernel, kernel, lean_entry, lean_kernel, prefetch
+from sigemd_dask.kernels.runtime.compiling import bundle_entry, inlined_kernel, kernel, lean_kernel
 from sigemd_dask.kernels.runtime.lanes import (
     BUNDLE,
     Lanes,
@@ -22,12 +22,14 @@ from sigemd_dask.kernels.runtime.lanes import (
 
 # A cell that is left out has slot -1.
 CELL = np.dtype([("slot", np.int32), ("depth", np.float32)], align=True)
-_SLOT_SUMS = np.dtype([(name, np.float64) for name in ("total", "squares", "weighted")], align=True)
+_GENE_SUMS = np.dtype([(name, np.float64) for name in ("total", "squares", "weighted")], align=True)
 
 # A gene with this many entries for each slot and level is counted in a dense table. The others' are sorted by slot.
-DENSE_ENTRIES = 0.5
-# A cell's record is fetched this many entries ahead.
-LOOKAHEAD = 64
+DENSE_ENTRIES = 0.15
+# A bundle's genes take turns at so many cells, whose records then stay in the processor's cache.
+CELLS_AT_ONCE = 2**15
+# Entries take turns at so many copies of a sum, so that none waits for the one before it.
+COPIES = 2
 
 # Counts from here on share levels, 16 to each doubling: the top bits of a float32.
 EXACT_COUNTS = 32
@@ -79,10 +81,12 @@ class _Space(NamedTuple):
 
     dense_widths: np.ndarray  # bundles by lanes: the levels of a gene that is counted in a dense table, or 0
     dense: np.ndarray  # the dense genes' tables of levels by slots, end to end
+    dense_places: np.ndarray  # of each of their levels in `row`
     slot_of_entry: np.ndarray  # of the other genes
     places: np.ndarray  # of their entries in `row`, by slot
     ends: np.ndarray  # of each slot's places
-    slot_sums: np.ndarray  # of one gene
+    swept: np.ndarray  # by lane: the entries that are done
+    sums: np.ndarray  # lanes by owners by COPIES
     row: np.ndarray  # one slot's cells by level and lane
 
 
@@ -127,10 +131,12 @@ def tally_genes(entries: Entries, cells: np.ndarray, slots: Slots) -> Tally:
     space = _Space(
         dense_widths=dense_widths,
         dense=np.zeros(n_slots * int(dense_widths.sum(1).max()), np.int32),
+        dense_places=np.empty(int(dense_widths.sum(1).max()), np.uint32),
         slot_of_entry=np.empty(sorted_entries, np.int32),
         places=np.empty(sorted_entries, np.uint32),
         ends=np.zeros(n_slots, np.int32),
-        slot_sums=np.zeros(n_slots, _SLOT_SUMS),
+        swept=np.empty(BUNDLE, np.int64),
+        sums=np.zeros((BUNDLE, len(tally.sums.total), COPIES), _GENE_SUMS),
         row=aligned_zeros(BUNDLE * int(widths.max()), np.int32),
     )
     _tally(entries, cells, slots, tally, space)
@@ -148,43 +154,33 @@ def _widths(spans: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return widths
 
 
-@lean_entry
+@bundle_entry
 def _tally(source: Entries, cells: np.ndarray, slots: Slots, tally: Tally, space: _Space) -> None:
-    n_slots, member_starts, members, sums, filled = len(slots.owner), slots.member_starts, slots.members, tally.sums, 0
-    row, rows = bundles(space.row), bundles(tally.cells)
+    n_slots, member_starts, members, filled = len(slots.owner), slots.member_starts, slots.members, 0
+    row, rows, detected = bundles(space.row), bundles(tally.cells), bundles(tally.sums.detected)
     for bundle in range(len(tally.starts)):
-        own_spans, widths, own_starts = (
-            source.spans[bundle * BUNDLE :],
-            space.dense_widths[bundle],
-            tally.starts[bundle],
-        )
-        table = listed = 0
+        spans, widths, own_starts = source.spans[bundle * BUNDLE :], space.dense_widths[bundle], tally.starts[bundle]
+        _sweep_bundle(source, spans, widths, cells, slots.owner, space)
+        _take_sums(space.sums, tally.sums, bundle * BUNDLE)
+        _sort_by_slot(spans, widths, source.levels, space)
+        n_dense = widest = start = 0
         for lane in range(BUNDLE):
-            span, gene = slice(own_spans[lane, 0], own_spans[lane, 1]), bundle * BUNDLE + lane
-            own = source.cells[span], source.levels[span], source.amounts[span]
-            if widths[lane]:
-                _sweep(own, cells, space.slot_sums, space.dense[table:], n_slots, space.slot_of_entry)
-                table += widths[lane] * n_slots
-            else:
-                _sweep(own, cells, space.slot_sums, space.ends, 0, space.slot_of_entry[listed:])
-                listed += len(own[0])
-            for slot in range(n_slots if len(own[0]) else 0):
-                found, owner = space.slot_sums[slot], np.uint32(slots.owner[slot])
-                sums.total[owner, gene] += found.total
-                sums.squares[owner, gene] += found.squares
-                sums.weighted[owner, gene] += found.weighted
-                found.total = found.squares = found.weighted = 0
+            for level in range(widths[lane]):
+                space.dense_places[n_dense + level] = level * BUNDLE + lane
+            n_dense, widest = n_dense + widths[lane], max(widest, widths[lane])
 
-        _sort_by_slot(own_spans, widths, source.levels, space)
-        start = 0
         for slot in range(n_slots):
-            highest = _take_dense(space.dense[slot:], widths, n_slots, space.row) if table else 0
+            dense, highest = space.dense[slot:], max(widest - 1, 0) * BUNDLE
+            for index in range(np.uint64(n_dense)):
+                space.row[space.dense_places[index]] = dense[index * np.uint64(n_slots)]
             for index in range(np.uint64(start), np.uint64(space.ends[slot])):
                 space.row[space.places[index]] += 1
-                highest = max(highest, space.places[index] // BUNDLE)
+                highest = max(highest, space.places[index])
             start, space.ends[slot], own_starts[slot] = space.ends[slot], 0, filled
-            filled, found_cells = _drain(row[: highest + 1], tally.levels, rows, filled)
-            bundles(sums.detected)[slots.owner[slot], bundle] += convert(found_cells, np.float64)
+            filled, found_cells = _drain(row[: highest // BUNDLE + 1], tally.levels, rows, filled)
+            detected[np.uint32(slots.owner[slot]), bundle] += convert(found_cells, np.float64)
+        for index in range(np.uint64(n_dense * n_slots)):
+            space.dense[index] = 0
         own_starts[n_slots] = filled
 
         for pooled in range(len(member_starts) - 1):
@@ -198,9 +194,38 @@ def _tally(source: Entries, cells: np.ndarray, slots: Slots, tally: Tally, space
 
 
 @lean_kernel
+def _sweep_bundle(
+    source: Entries, spans: np.ndarray, dense_widths: np.ndarray, cells: np.ndarray, owner: np.ndarray, space: _Space
+) -> None:
+    """Each gene's entries are taken in their own order. It is quickest if their cells ascend."""
+    for limit in range(CELLS_AT_ONCE, len(cells) + CELLS_AT_ONCE, CELLS_AT_ONCE):
+        table = listed = 0
+        for lane in range(BUNDLE):
+            first, end = spans[lane, 0], spans[lane, 1]
+            start = stop = space.swept[lane] if limit > CELLS_AT_ONCE else first
+            beyond = end
+            while stop < beyond:
+                middle = (stop + beyond) // 2
+                stop, beyond = (middle + 1, beyond) if source.cells[middle] < limit else (stop, middle)
+            own, space.swept[lane] = (
+                (source.cells[start:stop], source.levels[start:stop], source.amounts[start:stop]),
+                stop,
+            )
+            if dense_widths[lane]:
+                _sweep(own, cells, owner, space.sums[lane], space.dense[table:], len(owner), space.slot_of_entry)
+                table += dense_widths[lane] * len(owner)
+            else:
+                _sweep(
+                    own, cells, owner, space.sums[lane], space.ends, 0, space.slot_of_entry[listed + start - first :]
+                )
+                listed += end - first
+
+
+@lean_kernel
 def _sweep(
     entries: tuple[np.ndarray, np.ndarray, np.ndarray],
     cells: np.ndarray,
+    owner: np.ndarray,
     sums: np.ndarray,
     counts: np.ndarray,
     stride: int,
@@ -209,15 +234,28 @@ def _sweep(
     """Count entries at level x stride + slot. With no stride, note each one's slot too."""
     cell_of_entry, levels, amounts = entries
     for entry in range(len(cell_of_entry)):
-        prefetch(cells, cell_of_entry[np.uint64(min(entry + LOOKAHEAD, len(cell_of_entry) - 1))])
         cell = cells[cell_of_entry[entry]]
         slot, x, depth = cell.slot, np.float64(amounts[entry]), cell.depth
         if not stride:
             slot_of_entry[entry] = slot
         if slot >= 0:
             counts[np.uint64(levels[entry] * stride + slot)] += 1
-            own = sums[np.uint32(slot)]
+            own = sums[np.uint32(owner[np.uint32(slot)]), entry % COPIES]
             own.total, own.squares, own.weighted = own.total + x, own.squares + x * x, own.weighted + x * depth
+
+
+@lean_kernel
+def _take_sums(of_bundle: np.ndarray, sums: Sums, first_gene: int) -> None:
+    """Leaves zeros."""
+    for owner in range(of_bundle.shape[1]):
+        for lane in range(BUNDLE):
+            total = squares = weighted = 0.0
+            for copy in range(COPIES):
+                own = of_bundle[lane, owner, copy]
+                total, squares, weighted = total + own.total, squares + own.squares, weighted + own.weighted
+                own.total = own.squares = own.weighted = 0
+            place = owner, np.uint64(first_gene + lane)
+            sums.total[place], sums.squares[place], sums.weighted[place] = total, squares, weighted
 
 
 @lean_kernel
@@ -235,18 +273,6 @@ def _sort_by_slot(spans: np.ndarray, dense_widths: np.ndarray, levels: np.ndarra
                     space.places[np.uint32(space.ends[slot])] = own[entry] * BUNDLE + lane
                     space.ends[slot] += 1
             listed += len(own)
-
-
-@lean_kernel
-def _take_dense(dense: np.ndarray, widths: np.ndarray, n_slots: int, row: np.ndarray) -> int:
-    """Move one slot's counts from the dense tables to the row. Returns the highest level of any."""
-    place = highest = 0
-    for lane in range(BUNDLE):
-        for level in range(widths[lane]):
-            row[np.uint64(level * BUNDLE + lane)], dense[np.uint64(place)] = dense[np.uint64(place)], 0
-            place += n_slots
-        highest = max(highest, widths[lane] - 1)
-    return highest
 
 
 @inlined_kernel

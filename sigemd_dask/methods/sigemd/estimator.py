@@ -11,6 +11,7 @@ from dask.delayed import Delayed
 
 from sigemd_dask.design import Design
 from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.runtime.lanes import padded
 from sigemd_dask.kernels.sigemd.fold_change import SUMS, sum_by_subgroup
 from sigemd_dask.kernels.sigemd.tally import Sums
 from sigemd_dask.methods.common.base import Columns, Job
@@ -18,7 +19,7 @@ from sigemd_dask.methods.common.columns import detection
 from sigemd_dask.methods.common.covariates import Covariates, read_covariates
 from sigemd_dask.methods.common.runs import in_runs
 from sigemd_dask.methods.sigemd.cells.adjustment import adjusted_subgroups
-from sigemd_dask.methods.sigemd.depth.effects import Exposure
+from sigemd_dask.methods.sigemd.depth.effects import Exposure, effect_columns
 from sigemd_dask.methods.sigemd.depth.measuring import Depth, measure_depth
 from sigemd_dask.methods.sigemd.levels import Levels
 from sigemd_dask.methods.sigemd.tallies import cell_records, is_constant
@@ -67,7 +68,7 @@ class CellEstimator:
 
     def _of_run(self, block: GeneBlock) -> Columns:
         design, subgroups = self.design, self.exposure.subgroups
-        found = np.zeros((len(block.genes), len(subgroups.sizes)), SUMS)
+        found = np.zeros((padded(len(block.genes)), len(subgroups.sizes)), SUMS)
         sum_by_subgroup(block.indptr, block.cells, self.levels.amounts(block), self.cells, found)
         sums = Sums(*(np.ascontiguousarray(found[name].T) for name in Sums._fields))
         detected, total, squares = (
@@ -75,4 +76,5 @@ class CellEstimator:
         )
         cells = np.add(*design.side_sizes)[:, None]
         constant = is_constant(cells, np.add(*design.side_sums(total)), np.add(*design.side_sums(squares)))
-        return self.exposure.rates(sums).without(constant).columns() | detection(detected, design)
+        columns = effect_columns(self.exposure.fold_changes(sums, constant)) | detection(detected, design)
+        return {name: values[:, : len(block.genes)] for name, values in columns.items()}

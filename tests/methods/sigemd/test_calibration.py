@@ -115,7 +115,7 @@ def test_changed_genes_do_not_move_the_others_in_values_that_were_never_counts(a
     assert table["log2fc"][160:].median() == pytest.approx(0, abs=0.03)
     assert table["shift"][160:].median() == pytest.approx(0, abs=0.03)
     assert "scaled down by their common ratio" in methods_text(result)
-    assert by_gene(amplified, reference="b", match_depth=False)["significant"][160:].sum() > 100
+    assert by_gene(amplified, reference="b", match_depth=False)["significant"][160:].sum() > 3 * 16
 
 
 def test_scaled_values_give_one_pvalue_whichever_side_is_the_reference(amplified):

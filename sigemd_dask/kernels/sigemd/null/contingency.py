@@ -1,143 +1,132 @@
-"""The contingency tables that the null's kernels read: cells by stratum, bin and side.
+"""The contingency table that the null's kernels read: cells by stratum, bin and side, with a gene in each lane.
 
-Only some tests need an accurate p-value. They are taken out of their histograms and put side by side, so the
-lanes of one table may belong to different genes and comparisons.
+Exchanging the sides changes only signs in what is computed from it, so it changes no p-value, even by rounding.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.runtime.compiling import inlined_kernel, lean_kernel
+from sigemd_dask.kernels.common.float32 import ZERO, zeros
+from sigemd_dask.kernels.runtime.compiling import inlined_kernel, lean_kernel, prefetch
 from sigemd_dask.kernels.runtime.lanes import (
-    BUNDLE,
     Lanes,
     aligned_empty,
     aligned_zeros,
     bundle_record,
     bundles,
     convert,
-    count_true,
     fused,
-    in_every_lane,
     where,
 )
-from sigemd_dask.kernels.sigemd.emd import Binning, sampling_weight
+from sigemd_dask.kernels.sigemd.emd import Binning
 from sigemd_dask.kernels.sigemd.histogram import ZEROS, Histograms
 
-# One bin of one stratum. `odds`, against joining the group, is the tilt's.
-TABLE_BAR = bundle_record("pooled odds group", "bin")
-# `mean` is that of the cells' bins, `fullest` is the largest bar's cells, and `weight` is the sampling weight.
-# The fields from `offset` on are the tilt's. A lane with fewer strata than others has no cells in the last ones.
-TABLE_STRATUM = bundle_record("pooled group mean fullest weight offset offset_step tilted_mean spread", "start stop")
-# Of each bin: sum_s (x - m a / N), and sum_s weight m.
-TABLE_COLUMN = bundle_record("excess weight")
-# Where a lane is in its histogram: at which bar and stratum, where the histogram ends, and the gene's lane there.
-_CURSOR = np.dtype([(name, np.int64) for name in ("bar", "stratum", "stop", "lane")])
+# One bin of one stratum. `value` is what each of its cells adds to L, which is the bin unless said otherwise.
+TABLE_BAR = bundle_record("pooled group others value growth", "bin")
+# `mean` and `squares`, about that mean, are those of the cells' values. `weight` turns squares into a variance.
+# A bar's `growth`, and the fields from `sign` on, are the tilt's.
+TABLE_STRATUM = bundle_record(
+    "pooled group others mean squares weight sign share offset step tilted_mean spread", "start stop"
+)
+# What a bin adds to -D, and to the variance of D, of all bins below it.
+TABLE_COLUMN = bundle_record("excess variance")
+# A histogram's bars are fetched this many ahead.
+LOOKAHEAD = 64
 
 
 class Contingency(NamedTuple):
     bars: np.ndarray
     strata: np.ndarray
-    columns: np.ndarray
+    columns: np.ndarray  # all 0 between uses
 
 
-class Loader(NamedTuple):
-    """The histograms to take tests from, and room for their tables."""
-
-    histograms: Histograms
-    counts: np.ndarray  # their bars as plain numbers: bars by (group, pooled) by lanes
-    binning: Binning
-    room: Contingency
-    cursors: np.ndarray
-    cells: np.ndarray  # int32, (group, pooled) by bins by lanes: one stratum of each test
+class Observed(NamedTuple):
+    total: Lanes  # T
+    signed: Lanes  # L
+    deviations: Lanes  # the sum of the null's standard deviations of the D_b
+    variances: Lanes  # and of their variances
 
 
-def make_loader(histograms: Histograms, binning: Binning) -> Loader:
-    n_bins, n_strata = int(binning.bins[:, -1].max()) + 1, int(np.diff(histograms.stratum_starts).max())
-    n_bars = min(n_strata * n_bins, BUNDLE * int(np.diff(histograms.starts).max())) + 1
-    room = Contingency(
-        aligned_empty(n_bars, TABLE_BAR), aligned_empty(n_strata, TABLE_STRATUM), aligned_empty(n_bins, TABLE_COLUMN)
+def table_room(histograms: Histograms, binning: Binning) -> Contingency:
+    return Contingency(
+        aligned_empty(int(np.diff(histograms.starts).max()) + 1, TABLE_BAR),
+        aligned_empty(int(np.diff(histograms.stratum_starts).max()), TABLE_STRATUM),
+        aligned_zeros(binning.n_bins, TABLE_COLUMN),
     )
-    counts, cells = histograms.bars.view(np.int32).reshape(-1, 2, BUNDLE), aligned_zeros((2, n_bins, BUNDLE), np.int32)
-    return Loader(histograms, counts, binning, room, np.empty(BUNDLE, _CURSOR), cells)
 
 
 @lean_kernel
-def load_table(loader: Loader, comparisons: np.ndarray, genes: np.ndarray) -> tuple[Contingency, Lanes, Lanes]:
-    """The table of up to a bundle of tests, then its T and L."""
-    histograms, cells = loader.histograms, bundles(loader.cells)
-    bars, strata, columns = bundles(loader.room.bars), bundles(loader.room.strata), bundles(loader.room.columns)
-    for lane in range(len(genes)):
-        cursor = loader.cursors[lane]
-        number = genes[lane] // BUNDLE * (len(histograms.stratum_starts) - 1) + comparisons[lane]
-        cursor.bar, cursor.stop = histograms.starts[number], histograms.starts[number + 1]
-        cursor.stratum, cursor.lane = histograms.stratum_starts[comparisons[lane]], genes[lane] % BUNDLE
-
-    n_bars = n_strata = n_columns = 0
-    while True:
-        low, high = len(columns), -1
-        for lane in range(len(genes)):
-            own_low, own_high = _take_stratum(loader, lane)
-            low, high = min(low, own_low), max(high, own_high)
-        if high < 0:
-            break
-        start = n_bars
-        group = pooled = fullest = bin_sum = in_every_lane(0.0)
-        for index in range(low, high + 1):
-            x, m = convert(cells[0, index, 0], np.float64), convert(cells[1, index, 0], np.float64)
-            cells[0, index, 0] = cells[1, index, 0] = 0
-            bars[n_bars].bin, bars[n_bars].group, bars[n_bars].pooled = index, x, m
-            group, pooled, fullest, bin_sum = group + x, pooled + m, max(fullest, m), bin_sum + m * index
-            n_bars += count_true(m > 0) > 0
-        stratum, share, sampling = strata[n_strata], group / max(pooled, 1.0), sampling_weight(group, pooled)
-        stratum.start, stratum.stop, stratum.mean = start, n_bars, bin_sum / max(pooled, 1.0)
-        stratum.group, stratum.pooled, stratum.fullest, stratum.weight = group, pooled, fullest, sampling
-        n_strata += 1
-        while n_columns <= high:
-            columns[n_columns].excess = columns[n_columns].weight = 0
-            n_columns += 1
-        for index in range(start, n_bars):
-            bar = bars[np.uint64(index)]
-            column = columns[np.uint64(bar.bin)]
-            column.excess += fused(bar.pooled, -share, bar.group)
-            column.weight = fused(bar.pooled, sampling, column.weight)
-
-    total = signed = difference = top = in_every_lane(0.0)
-    for index in range(n_columns):
-        top = where(columns[index].weight > 0, np.float64(index), top)
-    for index in range(n_columns):
-        # From a test's last bin on, D is 0 but for rounding.
-        difference = where(top > index, difference + columns[index].excess, 0.0)
-        total += abs(difference)
-        signed -= difference
-    return Contingency(bars[:n_bars], strata[:n_strata], columns[:n_columns]), total, signed
+def load_table(histograms: Histograms, binning: Binning, number: int, room: Contingency) -> Contingency:
+    """The table of one bundle and comparison. Levels that share a bin become one bar."""
+    levels, source, comparison = (
+        histograms.levels,
+        bundles(histograms.bars),
+        number % (len(histograms.stratum_starts) - 1),
+    )
+    rows = binning.row_of_stratum[histograms.stratum_starts[comparison] : histograms.stratum_starts[comparison + 1]]
+    bars, strata = bundles(room.bars), bundles(room.strata)[: len(rows)]
+    at, stop, filled, highest = histograms.starts[number], histograms.starts[number + 1], 0, 0
+    for index in range(len(rows)):
+        bins, stratum, start = binning.bins[rows[index]], strata[index], filled
+        x = group = source[at].group * binning.keeps_zeros
+        m = pooled = source[at].pooled * binning.keeps_zeros
+        _set_bar(bars[filled], 0, x, m)
+        filled, current, at, value_sum = filled + binning.keeps_zeros, binning.keeps_zeros - 1, at + 1, zeros()
+        while at < stop and levels[at] != ZEROS:
+            own, own_bin = source[at], bins[np.uint32(levels[at])]
+            prefetch(source, at + LOOKAHEAD)
+            is_new = own_bin != current
+            x, m = (x & (is_new - 1)) + own.group, (m & (is_new - 1)) + own.pooled
+            filled, current, at = filled + is_new, own_bin, at + 1
+            _set_bar(bars[np.uint64(filled - 1)], own_bin, x, m)
+            group, pooled = group + own.group, pooled + own.pooled
+            value_sum = fused(convert(own.pooled, np.float32), own_bin, value_sum)
+        set_stratum(stratum, group, pooled, value_sum)
+        stratum.start, stratum.stop, highest = start, filled, max(highest, current)
+    return Contingency(bars[:filled], strata, bundles(room.columns)[: highest + 1])
 
 
 @inlined_kernel
-def _take_stratum(loader: Loader, lane: int) -> tuple[int, int]:
-    """Put into a lane its test's next stratum in which a permutation can change something.
+def _set_bar(bar: Any, own_bin: int, group: Lanes, pooled: Lanes) -> None:
+    bar.bin, bar.value, bar.pooled = own_bin, own_bin, convert(pooled, np.float32)
+    bar.group, bar.others = convert(group, np.float32), convert(pooled - group, np.float32)
 
-    Returns that stratum's lowest and highest bin, or an empty range when there is none left.
-    """
-    levels, counts, cells, cursor = loader.histograms.levels, loader.counts, loader.cells, loader.cursors[lane]
-    bar, stop, stratum, source = np.uint64(cursor.bar), np.uint64(cursor.stop), cursor.stratum, np.uint64(cursor.lane)
-    target, n_bins, one = np.uint64(lane), cells.shape[1], np.uint64(1)
-    low, high = n_bins, -1
-    while bar < stop and high < 0:
-        bins = loader.binning.bins[np.uint32(loader.binning.row_of_stratum[stratum])]
-        group = cells[0, 0, target] = counts[bar, 0, source] * loader.binning.keeps_zeros
-        pooled = cells[1, 0, target] = counts[bar, 1, source] * loader.binning.keeps_zeros
-        low, high, bar, stratum = where(pooled > 0, 0, n_bins), 0, bar + one, stratum + 1
-        while bar < stop and levels[bar] != ZEROS:
-            x, m, own_bin = counts[bar, 0, source], counts[bar, 1, source], np.uint32(bins[np.uint32(levels[bar])])
-            cells[0, own_bin, target] += x
-            cells[1, own_bin, target] += m
-            group, pooled, bar = group + x, pooled + m, bar + one
-            low, high = min(low, where(m > 0, own_bin, n_bins)), where(m > 0, own_bin, high)
-        if not (0 < group < pooled and low < high):
-            for index in range(min(low, high), high + 1):
-                cells[0, index, target] = cells[1, index, target] = 0
-            low, high = n_bins, -1
-    cursor.bar, cursor.stratum = bar, stratum
-    return low, high
+
+@inlined_kernel
+def set_stratum(stratum: Any, group: Lanes, pooled: Lanes, value_sum: Lanes) -> None:
+    stratum.group, stratum.others = convert(group, np.float32), convert(pooled - group, np.float32)
+    stratum.pooled = cells = convert(pooled, np.float32)
+    stratum.mean = value_sum / max(cells, 1.0)
+    stratum.weight = stratum.group * stratum.others / max(cells * (cells - 1), 1.0)
+
+
+@lean_kernel
+def observe(table: Contingency) -> Observed:
+    """With C cells above a bin, a stratum adds weight C (N - C) / N to the variance of that bin's D."""
+    columns = table.columns
+    for index in range(len(table.strata)):
+        stratum = table.strata[index]
+        inverse, below = 1 / max(stratum.pooled, 1.0), zeros()
+        share, other_share, per_pair = stratum.group * inverse, stratum.others * inverse, stratum.weight * inverse
+        for number in range(np.uint64(stratum.start), np.uint64(stratum.stop)):
+            bar = table.bars[number]
+            column = columns[np.uint64(bar.bin)]
+            column.excess += bar.group * other_share - bar.others * share
+            column.variance = fused(per_pair * bar.pooled, 2 * below + bar.pooled - stratum.pooled, column.variance)
+            below += bar.pooled
+
+    total = signed = deviations = variances = difference = variance = largest = zeros()
+    for index in range(len(columns) - 1, 0, -1):
+        column = columns[index]
+        difference, variance = difference + column.excess, variance + column.variance
+        column.excess = column.variance = 0
+        # Where no permutation can change D, both are 0 but for rounding.
+        largest = max(largest, variance)
+        varies = variance > 1e-5 * largest
+        own_difference, own_variance = where(varies, difference, ZERO), where(varies, variance, ZERO)
+        total, signed = total + abs(own_difference), signed + own_difference
+        deviations, variances = deviations + math.sqrt(own_variance), variances + own_variance
+    columns[0].excess = columns[0].variance = 0
+    return Observed(total, signed, deviations, variances)

@@ -9,19 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from sigemd_dask.kernels.common.elementary import log_choose, scramble, uniform
-from sigemd_dask.kernels.runtime.compiling import lean_kernel
+from sigemd_dask.kernels.runtime.compiling import inlined_kernel, lean_kernel
 from sigemd_dask.kernels.runtime.lanes import Lanes, aligned_empty, convert, count_true, viewer, where
 from sigemd_dask.kernels.sigemd.null.margins import Margins
 
 BATCH = 64
-# The most tables that one test lists or draws, if it has a choice.
-MOST_TABLES = 4096
 # The cost of a batch's hypergeometric variates, which do not vectorise. A random number, or a kind of ball, costs 1.
 VARIATE_COST = 4000
 # T is summed in float32, and ties must still reach the threshold.
 TIES = 1e-5
 
-_batches = viewer(BATCH)
+batches = viewer(BATCH)
 # Lane l's random bits are A m_l + B for random A and B. The m differ in their last bits, so lanes are pairwise
 # independent. RandomState's stream never changes.
 _MULTIPLIERS = (np.random.RandomState(0).randint(2**26, size=BATCH) * BATCH + np.arange(BATCH)).astype(np.uint32)
@@ -50,7 +48,7 @@ def margin_digest(margins: Margins, seed: int) -> int:
 @lean_kernel
 def batch_exceedances(margins: Margins, threshold: float, state: int, wanted: int, space: DrawSpace) -> int:
     """How many of a batch's first `wanted` permutations have T >= threshold."""
-    drawn, columns = _batches(space.drawn), margins.columns
+    drawn, columns = batches(space.drawn), margins.columns
     for column in range(len(columns)):
         drawn[column] = 0
     for index in range(len(margins.strata)):
@@ -59,23 +57,34 @@ def batch_exceedances(margins: Margins, threshold: float, state: int, wanted: in
         by_cell = min(stratum.group, stratum.pooled - stratum.group) * len(own)
         by_label = min((stratum.pooled - own[mode].pooled) * 2, VARIATE_COST * (len(own) - 1))
         if by_cell < by_label:
-            state = _pick_cells(own, stratum.group, stratum.pooled, state, drawn, _batches(space.urn))
+            state = _pick_cells(own, stratum.group, stratum.pooled, state, drawn, batches(space.urn))
         else:
             state = _pick_labels(own, mode, stratum.group, stratum.pooled, state, drawn, space.urn)
 
-    below, total = drawn[0], np.float32(0)
+    reached = batch_statistics(columns, drawn, threshold, 0)[0]
+    return count_true(reached & (batches(_MULTIPLIERS)[0] & (BATCH - 1) < wanted))
+
+
+@inlined_kernel
+def batch_statistics(
+    columns: np.ndarray, drawn: np.ndarray, threshold: float, origin: int
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Whether each drawn table has T >= threshold, its L, and the L of the distances from the column `origin`."""
+    below = drawn[0]
+    total = signed = from_origin = convert(below * 0, np.float32)
     for column in range(len(columns) - 1):
         whole = np.floor(columns[column].expected + 0.5)
-        total += abs(convert(below - whole, np.float32) - (columns[column].expected - whole)) * columns[column].gap
-        below += drawn[column + 1]
-    return count_true((total >= threshold * (1 - TIES)) & (_batches(_MULTIPLIERS)[0] & (BATCH - 1) < wanted))
+        excess = (convert(below - whole, np.float32) - (columns[column].expected - whole)) * columns[column].gap
+        total, signed, below = total + abs(excess), signed - excess, below + drawn[column + 1]
+        from_origin += excess * (1 if column < origin else -1)
+    return total >= threshold * (1 - TIES), signed, from_origin
 
 
-@lean_kernel
-def _random_below(size: int, state: int) -> Lanes:
+@inlined_kernel
+def random_below(size: int, state: int) -> Lanes:
+    """A batch of uniform numbers from 0 up to `size`, in float32."""
     key = scramble(state)
-    bits = _batches(_MULTIPLIERS)[0] * key + (key >> 32)
-    return convert(convert(bits, np.float32) * (size * (2.0**-32 - 2.0**-54)), np.int32)
+    return convert(batches(_MULTIPLIERS)[0] * key + (key >> 32), np.float32) * (size * (2.0**-32 - 2.0**-54))
 
 
 @lean_kernel
@@ -86,7 +95,7 @@ def _pick_cells(bars: np.ndarray, group: int, pooled: int, state: int, drawn: np
         below += bars[kind].pooled
         urn[kind] = below
     for pick in range(picks):
-        ball = _random_below(pooled - pick, state + pick)
+        ball = convert(random_below(pooled - pick, state + pick), np.int32)
         for kind in range(kinds):
             urn[kind] = where(ball < urn[kind], urn[kind] - 1, urn[kind])
     urn[kinds] = pooled - picks
@@ -108,13 +117,14 @@ def _pick_labels(
         cells, before = bars[number].pooled, left
         if cells * 2 < VARIATE_COST:
             for pick in range(cells):
-                left = where(_random_below(pooled - pick, state + pick) < left, left - 1, left)
+                ball = convert(random_below(pooled - pick, state + pick), np.int32)
+                left = where(ball < left, left - 1, left)
             state += cells
         else:
-            _batches(scratch)[0] = left
+            batches(scratch)[0] = left
             for lane in range(BATCH):
                 scratch[lane] -= _hypergeometric(scratch[lane], pooled, cells, uniform(scramble(state + lane)))
-            left, state = _batches(scratch)[0], state + BATCH
+            left, state = batches(scratch)[0], state + BATCH
         drawn[np.uint64(bars[number].column)] += before - left
         pooled -= cells
     drawn[np.uint64(bars[mode].column)] += left

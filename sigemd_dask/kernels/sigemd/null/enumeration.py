@@ -10,7 +10,7 @@ from sigemd_dask.kernels.sigemd.null.margins import Margins, statistics
 @lean_kernel
 def enumerated_log_p(margins: Margins, threshold: float) -> float:
     """log P(T >= threshold): a table has probability prod_bars C(m, x) / prod_strata C(N, a)."""
-    bars, strata, columns, _ = margins
+    bars, strata, columns = margins
     log_tables = 0.0
     for index in range(len(strata)):
         stratum = strata[index]
@@ -35,7 +35,7 @@ def enumerated_log_p(margins: Margins, threshold: float) -> float:
             bar.drawn = drawn
             bar.log_weight = log_choose(bar.pooled, drawn) + (bars[number - 1].log_weight if number else 0.0)
         advanced = len(bars) - 1
-        if statistics(columns, len(columns))[0] >= threshold:
+        if statistics(columns)[0] >= threshold:
             log_sum = log_add(log_sum, bars[advanced].log_weight)
         while advanced >= 0 and bars[advanced].drawn == min(bars[advanced].pooled, bars[advanced].left):
             advanced -= 1

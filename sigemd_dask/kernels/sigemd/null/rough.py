@@ -1,34 +1,28 @@
 """A p-value from the null's moments alone. Most tests are null, and need nothing better.
 
-With S the summed deviations of the D_b, T / S has the mean of |Z| for a normal Z, which is 0.8. It varies as |Z| does
-if the D_b move as one, and less if they do not; r = sd(L) / S, at most 1, says how far they do. So T stands for
+T is |L| if all D_b have one sign, and larger if they do not. With S their summed deviations, and all in units of L's
+deviation, S is 1 where they move as one. A T of t is then as rare as an |L| of
 
-    z = 0.8 + (T / S - 0.8) / r^1.5
+    y = t - 3.2 (S - 1)^2 / (t^2 + 0.7)
 
-and p is the chance of L lying z deviations out, on either side. The exponent was fitted to drawn permutations.
+The numbers were fitted to normal D with the covariances of 450 tables, for t from 0.6 to 9, where p errs by 10%.
 """
 
 import math
 
 import numpy as np
 
-from sigemd_dask.kernels.common.elementary import exp, log, scaled_normal_tail
-from sigemd_dask.kernels.runtime.compiling import lean_entry, lean_kernel
-from sigemd_dask.kernels.runtime.lanes import Lanes, bundles, where
-from sigemd_dask.kernels.sigemd.emd import Distances
+from sigemd_dask.kernels.common.float32 import ONE, ZERO, expm1, log1p, log_add, log_normal_tail
+from sigemd_dask.kernels.runtime.compiling import lean_kernel
+from sigemd_dask.kernels.runtime.lanes import Lanes, where
+from sigemd_dask.kernels.sigemd.null.contingency import Observed
+from sigemd_dask.kernels.sigemd.null.moments import Moments
 
-MEAN_OF_ABSOLUTE_NORMAL = math.sqrt(2 / math.pi)
 # A rough p-value over the first number is within a factor of 1.5 if enough cells share the variance: LUMPY_CELLS,
-# or 1 where L moves in equal steps. Over the second it always is.
+# or 1 where L moves in equal steps. Over the second it is enough that the D_b move nearly as one.
 PLAINLY_LARGE, NEARLY_ONE = 0.1, 0.7
 LUMPY_CELLS = 3.0
-
-
-def rough_log_pvalues(distances: Distances) -> tuple[np.ndarray, np.ndarray]:
-    """Also returns where they are accurate enough."""
-    log_p, trusted_from = np.empty((2, *distances.total.shape))
-    _rough_log_pvalues(distances, log_p, trusted_from)
-    return log_p, log_p > trusted_from
+_LOG_NEVER = np.float32(-700)
 
 
 def least_true_log_p(rough: np.ndarray) -> np.ndarray:
@@ -36,35 +30,47 @@ def least_true_log_p(rough: np.ndarray) -> np.ndarray:
     return 1.2 * rough - math.log(1.5)
 
 
-@lean_entry
-def _rough_log_pvalues(distances: Distances, log_p: np.ndarray, trusted_from: np.ndarray) -> None:
-    for place in np.ndindex(bundles(log_p).shape):
-        total, deviations = bundles(distances.total)[place], bundles(distances.deviations)[place]
-        variance = max(bundles(distances.variance)[place], 1e-100)
-        deviation, cells = math.sqrt(variance), variance * variance / bundles(distances.fourth)[place]
-        r = deviation / deviations
-        z = MEAN_OF_ABSOLUTE_NORMAL + (total / deviations - MEAN_OF_ABSOLUTE_NORMAL) / (r * math.sqrt(r))
-        skewness = r * bundles(distances.third)[place] / (variance * deviation)
-        skewness = where(bundles(distances.signed)[place] < 0, -skewness, skewness)
-
-        # With two occupied bins L moves in equal steps. Each tail then starts half a step before its first value.
-        in_steps, step = r > 1 - 1e-6, deviations * deviations / bundles(distances.variances)[place]
-        steps = total / step
-        own = where(in_steps, (steps - 0.5) * step / deviation, z)
-        opposite = where(in_steps, (np.floor(2 * steps + 1 - 1e-6) - steps - 0.5) * step / deviation, z)
-        p = min(_upper_tail(own, skewness) + _upper_tail(opposite, -skewness), 1.0)
-
-        bundles(log_p)[place] = where(total > 0, min(log(max(p, 1e-300)), 0.0), 0.0)
-        smooth = cells >= where(in_steps, 1.0, LUMPY_CELLS)
-        bundles(trusted_from)[place] = where(smooth, math.log(PLAINLY_LARGE), math.log(NEARLY_ONE))
+@lean_kernel
+def equivalent_size(observed: Observed, null: Moments) -> Lanes:
+    """y"""
+    t, apart = observed.total / null.deviation, observed.deviations / null.deviation - 1
+    return t - 3.2 * apart * apart / (t * t + 0.7)
 
 
 @lean_kernel
-def _upper_tail(y: Lanes, skewness: Lanes) -> Lanes:
-    """Of a gamma variable with this skewness, y deviations above its mean, by Wilson and Hilferty's cube root."""
-    skewness = where(abs(skewness) > 1e-4, skewness, 1e-4)
-    gamma = 1 + skewness * y / 2  # over its mean
-    root = exp(log(max(gamma, 1e-300)) / 3)
-    z = 6 / skewness * (root - 1) + skewness / 6
-    tail = scaled_normal_tail(abs(z)) * exp(-z * z / 2)
-    return where(gamma > 0, where(z >= 0, tail, 1 - tail), where(y > 0, 0.0, 1.0))
+def moments_suffice(y: Lanes, null: Moments) -> Lanes:
+    """Whether the fifth cumulant's term in log p is small, y deviations out."""
+    return y * y * y * y * y < 3 * null.effective_cells * math.sqrt(null.effective_cells)
+
+
+@lean_kernel
+def rough_log_p(observed: Observed, null: Moments) -> tuple[Lanes, Lanes]:
+    """Also returns where it is accurate enough for being large."""
+    # With two occupied bins L moves in equal steps. Each tail then starts half a step before its first value.
+    in_steps = observed.deviations < null.deviation * (1 + 1e-4)
+    step = where(in_steps, observed.deviations * observed.deviations / observed.variances, ONE) / null.deviation
+    y = equivalent_size(observed, null)
+    opposite = where(in_steps, np.floor(2 * y / step + 1 - 1e-3) * step - y, y)
+    skewness, trusted = where(observed.signed < 0, -null.skewness, null.skewness), moments_suffice(y, null)
+    beyond_gamma = where(trusted, null.excess_kurtosis - 1.5 * skewness * skewness, ZERO)
+    log_p = log_add(
+        _log_tail(y - step / 2, skewness, beyond_gamma), _log_tail(opposite - step / 2, -skewness, beyond_gamma)
+    )
+    differs = observed.total > 1e-5 * null.deviation
+    log_p = where(differs, min(log_p, 0.0), ZERO)
+    smooth = (null.effective_cells >= LUMPY_CELLS) | (in_steps & (null.effective_cells >= 1))
+    as_one = (null.deviation > 0.9 * observed.deviations) | ~differs
+    return log_p, (as_one & (log_p > math.log(NEARLY_ONE))) | (smooth & (log_p > math.log(PLAINLY_LARGE)))
+
+
+@lean_kernel
+def _log_tail(y: Lanes, skewness: Lanes, beyond_gamma: Lanes) -> Lanes:
+    """That of a gamma variable with this skewness, by Wilson and Hilferty's cube root.
+
+    The kurtosis that the gamma lacks enters as in Cornish and Fisher's expansion.
+    """
+    skewness = where(abs(skewness) > 1e-6, skewness, 1e-6)
+    growth = skewness * y / 2  # of the gamma variable, over its mean
+    z = 6 / skewness * expm1(log1p(max(growth, -0.999)) / 3) + skewness / 6
+    within_range = log_normal_tail(z - beyond_gamma * y * (y * y - 3) / 24)
+    return where(growth > -1, within_range, where(y > 0, _LOG_NEVER, ZERO))

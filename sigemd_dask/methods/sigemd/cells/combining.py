@@ -6,6 +6,7 @@ import numpy as np
 
 from sigemd_dask.kernels.sigemd.detection import Detection
 from sigemd_dask.kernels.sigemd.null.rough import PLAINLY_LARGE, least_true_log_p
+from sigemd_dask.kernels.sigemd.null.smooth import LOG_P_RANKS_ONLY
 from sigemd_dask.methods.common.tails import simes
 from sigemd_dask.methods.common.tuning import (
     FAR_FROM_ZERO_COUNTS,
@@ -34,14 +35,15 @@ def combine(
         near + far * (other - near) for near, other in zip(WEIGHTS_NEAR_ZERO, WEIGHTS_FAR_FROM_ZERO, strict=True)
     ]
     of_all = all_cells.settle_by(detection.log_p, shortcuts).make_accurate().log_p
-    fisher = _fisher(detection, nonzero_cells.distances.signed)
+    fisher = _fisher(detection, nonzero_cells.found.signed)
 
     def combined(of_nonzero: np.ndarray) -> np.ndarray:
         return simes([of_all, fisher(of_nonzero), of_nonzero], weights)
 
     at_best = combined(least_true_log_p(nonzero_cells.log_p))
     decides = at_best < np.minimum(of_all - np.log(weights[0]), shortcuts * np.log(3 * PLAINLY_LARGE)) - 1e-9
-    return combined(nonzero_cells.make_accurate(decides).log_p)
+    ranks_only = np.minimum(of_all, detection.log_p) < LOG_P_RANKS_ONLY
+    return combined(nonzero_cells.make_accurate(decides, lumpy=~ranks_only).log_p)
 
 
 def far_from_zero(mean_nonzero: np.ndarray, share_of_zeros: np.ndarray) -> np.ndarray:

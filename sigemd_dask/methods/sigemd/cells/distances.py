@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sigemd_dask.kernels.sigemd.emd import Binning, Distances, measure_distances
+from sigemd_dask.kernels.sigemd.emd import Binning
 from sigemd_dask.kernels.sigemd.histogram import Histograms
-from sigemd_dask.kernels.sigemd.null.pvalues import tail_log_pvalues
-from sigemd_dask.kernels.sigemd.null.rough import PLAINLY_LARGE, rough_log_pvalues
+from sigemd_dask.kernels.sigemd.null.lumpy import settle_lumpy
+from sigemd_dask.kernels.sigemd.null.rough import PLAINLY_LARGE
+from sigemd_dask.kernels.sigemd.null.smooth import ACCURATE, ROUGH, Estimates, empty_estimates, estimate
 from sigemd_dask.methods.sigemd.cells.permutations import Draw, Request
 
 
@@ -18,27 +19,31 @@ class DistanceTest:
     histograms: Histograms
     binning: Binning
     seed: int
-    distances: Distances
-    log_p: np.ndarray
-    accurate: np.ndarray  # elsewhere log_p is only an estimate from the null's moments
+    found: Estimates
+
+    @property
+    def log_p(self) -> np.ndarray:
+        return self.found.log_p
 
     def settle_by(self, like: np.ndarray, allowed: np.ndarray) -> "DistanceTest":
         """Where the estimate is large and agrees with the log p of a closely related test, take their mean.
 
         In a sparse gene the moments miss that cells come whole, which the test of detection allows for.
         """
-        agree = (np.abs(like - self.log_p) < np.log(1.5)) & (np.minimum(like, self.log_p) > np.log(PLAINLY_LARGE))
-        # Otherwise the bins' differences do not move as one, as when a cell lies far above the others.
-        agree &= allowed & (self.distances.variance > 0.7 * self.distances.deviations**2)
-        np.copyto(self.log_p, (like + self.log_p) / 2, where=agree & ~self.accurate)
-        self.accurate[agree] = True
+        # With less coherence the bins' differences do not move as one, as when a cell lies far above the others.
+        open_tests = np.flatnonzero(allowed & (self.found.quality != ACCURATE) & (self.found.coherence**2 > 0.7))
+        own, other = self.log_p.take(open_tests), like.take(open_tests)
+        agree = (np.abs(other - own) < np.log(1.5)) & (np.minimum(other, own) > np.log(PLAINLY_LARGE))
+        self.log_p.put(open_tests[agree], (own + other)[agree] / 2)
+        self.found.quality.put(open_tests[agree], ACCURATE)
         return self
 
-    def make_accurate(self, wanted: np.ndarray | bool = True) -> "DistanceTest":
-        """Compute the null's tail, which takes about 50 times as long as its moments."""
-        if (missing := wanted & ~self.accurate).any():
-            self.log_p[missing] = tail_log_pvalues(self.histograms, self.binning, missing, self.seed)[missing]
-            self.accurate[missing] = True
+    def make_accurate(self, wanted: np.ndarray | bool = True, lumpy: np.ndarray | bool = True) -> "DistanceTest":
+        """Follow the null's tail by a saddlepoint, and then list or draw tables where it is lumpy and `lumpy` asks."""
+        if (rough := wanted & (self.found.quality == ROUGH)).any():
+            estimate(self.histograms, self.binning, rough, True, self.found)
+        if (left := wanted & lumpy & (self.found.quality != ACCURATE)).any():
+            settle_lumpy(self.histograms, self.binning, left, self.seed, self.found)
         return self
 
 
@@ -50,12 +55,11 @@ class PermutationNull:
     draw: Draw | None
     permutations: int | None  # K
 
-    def test(self, histograms: Histograms, binning: Binning, wanted: np.ndarray) -> DistanceTest:
-        """A gene that is not wanted gets p = 1."""
-        distances = measure_distances(histograms, binning)
-        if self.draw is None or self.permutations is None:
-            log_p, accurate = rough_log_pvalues(distances)
-        else:
+    def test(self, histograms: Histograms, binning: Binning, wanted: np.ndarray, far: bool = True) -> DistanceTest:
+        """A gene that is not wanted gets p = 1. Without `far`, the computed p-values start from the moments alone."""
+        found = empty_estimates(wanted.shape)
+        estimate(histograms, binning, wanted, far and self.draw is None, found)
+        if self.draw is not None and self.permutations is not None:
             reached = self.draw(Request(histograms, binning, wanted))
-            log_p, accurate = np.log((reached + 1) / (self.permutations + 1)), wanted
-        return DistanceTest(histograms, binning, self.seed, distances, np.where(wanted, log_p, 0), accurate | ~wanted)
+            found.log_p[wanted], found.quality[:] = np.log((reached[wanted] + 1) / (self.permutations + 1)), ACCURATE
+        return DistanceTest(histograms, binning, self.seed, found)

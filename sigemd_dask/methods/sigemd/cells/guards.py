@@ -20,17 +20,27 @@ def allow_for_thinning(log_p: np.ndarray, log2fc: np.ndarray, error: np.ndarray,
     return log_p + (explained - worth).clip(0)
 
 
-def require_mean_or_shape(log_p: np.ndarray, of_mean: np.ndarray, of_shape: np.ndarray) -> np.ndarray:
+def require_mean_or_shape(
+    log_p: np.ndarray, mean_deviate: np.ndarray, of_shape: np.ndarray, unlike: np.ndarray
+) -> np.ndarray:
     """For sides whose depths differ in more than location, which strata cannot match. Neither test depends on depth."""
-    return np.maximum(log_p, simes([of_mean, of_shape], GUARD_WEIGHTS))
+    guarded = log_p.copy()
+    guarded[unlike] = simes([_both_tails(mean_deviate[unlike]), of_shape[unlike]], GUARD_WEIGHTS)
+    return np.maximum(log_p, guarded)
 
 
-def require_mean_or_more_than_depth(log_p: np.ndarray, of_mean: np.ndarray, depth_deviates: np.ndarray) -> np.ndarray:
+def require_mean_or_more_than_depth(
+    log_p: np.ndarray, mean_deviate: np.ndarray, depth_deviates: np.ndarray
+) -> np.ndarray:
     """Where values cannot be thinned exactly, strata set one side's small cells against the other's large ones.
 
     That moves a gene's deviate by about its correlation with depth, times the deviate of the sides' difference in
     depth, and so by less than the latter. Evidence within that reach needs the mean, which does not depend on depth.
     """
     beyond = (-ndtri_exp(log_p - np.log(2)) - depth_deviates[:, None]).clip(0)
-    guarded = np.maximum(log_p, np.minimum(of_mean, np.log(2) + log_ndtr(-beyond)))
+    guarded = np.maximum(log_p, _both_tails(np.maximum(mean_deviate, beyond)))
     return np.where(depth_deviates[:, None] > 0, guarded, log_p)
+
+
+def _both_tails(deviate: np.ndarray) -> np.ndarray:
+    return np.log(2) + log_ndtr(-deviate)

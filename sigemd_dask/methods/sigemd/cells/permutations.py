@@ -11,7 +11,7 @@ from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.sigemd.emd import Binning
 from sigemd_dask.kernels.sigemd.histogram import Histograms
 from sigemd_dask.kernels.sigemd.null.draws import BATCH
-from sigemd_dask.kernels.sigemd.null.pvalues import count_exceedances
+from sigemd_dask.kernels.sigemd.null.permutations import count_exceedances
 from sigemd_dask.methods.common.base import Columns, Job
 from sigemd_dask.methods.sigemd.cells.setup import Setup
 

@@ -3,22 +3,23 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtr
 
-from sigemd_dask.kernels.sigemd.shape import SIDE_SLOT, ShapeTests, SideSlots, shape_deviates
+from sigemd_dask.kernels.sigemd.fold_change import FoldChanges
+from sigemd_dask.kernels.sigemd.shape import LAYER, LAYER_SLOT, ShapeTests, Sides, shape_log_pvalues
 from sigemd_dask.kernels.sigemd.tally import Tally
 from sigemd_dask.methods.common.tuning import MEAN_COUNT_FOR_SHAPE
 from sigemd_dask.methods.sigemd.cells.binning import level_values
 from sigemd_dask.methods.sigemd.cells.slots import SlotUses
 from sigemd_dask.methods.sigemd.cells.strata import Alignment, log_keep_chances
-from sigemd_dask.methods.sigemd.depth.effects import Rates
 from sigemd_dask.methods.sigemd.depth.profiles import DepthProfiles
 from sigemd_dask.methods.sigemd.levels import CountLevels, Levels
+
+DEEPER_THAN_ANY = 1e9  # times the median depth
 
 
 @dataclass(frozen=True)
 class ShapeTest:
-    sides: SideSlots  # with depths relative to each comparison's median
+    sides: Sides  # with depths relative to each comparison's median
     are_counts: bool
     deepest_target: np.ndarray  # by comparison
     cells: np.ndarray  # by comparison, on its smaller side
@@ -39,35 +40,44 @@ class ShapeTest:
         to_aligned = log_kept + composition_shift - medians[comparison_of]
 
         half = 2 * comparison_of[uses.contrast] + uses.side
-        slots, place = np.empty(len(half), SIDE_SLOT), (uses.side, uses.contrast)
-        slots["slot"], slots["cells"], slots["weight"] = uses.slot, uses.cells, (batch_weight / sizes)[place]
-        slots["kept"] = 2.0 ** log_kept[place]
-        slots["depth"] = 2.0 ** (uses.log_depth + to_aligned[place]) if are_counts else 1
-        order = np.argsort(half, kind="stable")
-        starts = np.searchsorted(half[order], 2 * np.arange(subgroups.n_comparisons)[:, None] + np.arange(3))
+        order = np.lexsort((uses.log_depth, uses.contrast, half))
+        slots = np.empty(len(order), LAYER_SLOT)
+        slots["slot"], slots["sign"] = uses.slot[order], np.sign(uses.cells[order])
+        keys = np.stack([half, uses.contrast, uses.log_depth])[:, order]
+        bounds = np.flatnonzero(np.diff(keys, prepend=-1, append=-1).any(0))
+        first, layers = order[bounds[:-1]], np.empty(max(len(bounds) - 1, 0), LAYER)
+        place = uses.side[first], uses.contrast[first]
+        layers["start"], layers["stop"] = bounds[:-1], bounds[1:]
+        layers["weight"], layers["kept"] = (batch_weight / sizes)[place], 2.0 ** log_kept[place]
+        layers["depth"] = 2.0 ** (uses.log_depth[first] + to_aligned[place]) if are_counts else 1
+        starts = np.searchsorted(half[first], 2 * np.arange(subgroups.n_comparisons)[:, None] + np.arange(3))
+        weight_squares = np.ascontiguousarray(subgroups.sides_over_batches(batch_weight**2 / sizes).T)
 
         # Unlike sides can be compared only at a depth that nearly all of their cells reach.
         shallow_end = subgroups.over_batches(batch_weight * (profiles.shallow_ends() + to_aligned).min(0))
-        sides = SideSlots(starts, slots[order], level_values(levels))
         smaller = subgroups.sides_over_batches(sizes).min(0)
-        return cls(sides, are_counts, np.where(unlike, 2.0**shallow_end, np.inf), smaller)
+        values = level_values(levels).astype(np.float32)
+        sides = Sides(starts, weight_squares, np.maximum(smaller - 1.0, 1), layers, slots, values)
+        return cls(sides, are_counts, np.where(unlike, 2.0**shallow_end, DEEPER_THAN_ANY), smaller)
 
     def narrowed(self, comparisons: range) -> "ShapeTest":
-        sides = self.sides._replace(starts=self.sides.starts[comparisons])
+        by_comparison = {
+            name: getattr(self.sides, name)[comparisons] for name in ("starts", "weight_squares", "degrees")
+        }
+        sides = self.sides._replace(**by_comparison)
         return replace(
             self, sides=sides, deepest_target=self.deepest_target[comparisons], cells=self.cells[comparisons]
         )
 
-    def log_pvalues(self, tally: Tally, rates: Rates, detecting: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """`detecting` is the larger of the sides' shares of cells that detect a gene."""
-        means = rates.means.clip(1e-100)
-        counts_per_value = np.ones(wanted.shape)
+    def log_pvalues(self, tally: Tally, rates: FoldChanges, detected: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """`detected` holds each side's share of cells that detect a gene."""
+        counts_per_value = np.ones(wanted.shape, np.float32)
         if not self.are_counts:
             # A mean count of m leaves at least e^-m zeros, which bounds the value of one count from above.
-            counts_per_value = -np.log(1 - detecting * (1 - 0.5 / self.cells.clip(1)[:, None])) / means.max(0)
-        target = MEAN_COUNT_FOR_SHAPE / (means.min(0) * counts_per_value).clip(1e-100)
-        tests = ShapeTests(np.minimum(target, self.deepest_target[:, None]) * wanted, counts_per_value)
-        deviates, log_p = shape_deviates(tally, self.sides, tests), np.zeros(wanted.shape)
-        degrees = np.broadcast_to(np.maximum(self.cells - 1, 1)[:, None], wanted.shape)
-        log_p[wanted] = np.log((2 * stdtr(degrees[wanted], -deviates[wanted])).clip(np.finfo(np.float64).tiny))
-        return log_p
+            mean_count = -np.log(1 - detected.max(0) * (1 - 0.5 / self.cells.clip(1)[:, None]))
+            counts_per_value[:] = mean_count / np.maximum(rates.group_mean, rates.reference_mean).clip(1e-30)
+        target = MEAN_COUNT_FOR_SHAPE / np.maximum(
+            np.minimum(rates.group_mean, rates.reference_mean) * counts_per_value, 1e-30
+        )
+        target = np.minimum(target, self.deepest_target[:, None], dtype=np.float32) * wanted
+        return shape_log_pvalues(tally, self.sides, ShapeTests(target, counts_per_value))

@@ -16,6 +16,7 @@ from sigemd_dask.methods.sigemd.cells.guards import (
 )
 from sigemd_dask.methods.sigemd.cells.imputation.settings import ZEROS_MATTER
 from sigemd_dask.methods.sigemd.cells.setup import Setup
+from sigemd_dask.methods.sigemd.depth.effects import effect_columns
 from sigemd_dask.methods.sigemd.stages import DROPPED, IMPUTED, KEPT
 from sigemd_dask.methods.sigemd.tallies import Tallied, is_constant
 
@@ -33,14 +34,14 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
 
     # 1. Count each comparison's cells by stratum, count and side, with the deeper side thinned.
     histograms = setup.histograms(genes.tally)
-    emd, shift = measure_distances(histograms, binnings.reported).in_bins()
+    emd, shift = measure_distances(histograms, binnings.reported)
 
     # 2. Three tests under one null, which permutes the labels within strata: detection, and two distances.
     dropped = (zeros == "drop") & (detected.min(0) > 0)
     detection = compare_detection(histograms)
     detection.log_p[~testable] = 0
     all_cells = null.test(histograms, binnings.all_cells, testable & ~dropped)
-    nonzero_cells = null.test(histograms, binnings.nonzero_cells, testable & (dropped | (zeros == "auto")))
+    nonzero_cells = null.test(histograms, binnings.nonzero_cells, testable & (dropped | (zeros == "auto")), far=False)
 
     # 3. Combine them, with weights that use no label.
     if zeros == "auto":
@@ -50,7 +51,7 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
         log_p = np.where(dropped, nonzero_cells.make_accurate().log_p, all_cells.make_accurate().log_p)
     zeros_column, emd_tested = np.where(dropped, DROPPED, KEPT).astype(np.int8), emd.copy()
     if zeros == "drop":
-        without_zeros = measure_distances(histograms, binnings.reported._replace(keeps_zeros=False)).in_bins()[0]
+        without_zeros = measure_distances(histograms, binnings.reported._replace(keeps_zeros=False)).distance
         emd_tested[dropped] = without_zeros[dropped]
 
     # 4. If asked, genes whose zeros matter are tested on imputed values instead.
@@ -65,21 +66,23 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
         if zeros == "auto":  # the labels chose these genes, which costs a union bound: p + min(p, 0.05)
             of_imputed = np.logaddexp(of_imputed, np.minimum(of_imputed, np.log(ZEROS_MATTER))).clip(max=0)
         log_p = np.where(chosen, of_imputed, log_p)
-        zeros_column[chosen], emd_tested[chosen] = IMPUTED, imputed.distances.in_bins()[0][chosen]
+        zeros_column[chosen], emd_tested[chosen] = (
+            IMPUTED,
+            measure_distances(filled_in, imputed.binning).distance[chosen],
+        )
 
     # 5. The fold change, and whether the sides differ beyond it.
-    rates = setup.exposure.rates(sums).without(constant)
-    effects, promising = rates.columns(), log_p < np.log(WORTH_A_TEST_OF_SHAPE)
-    of_shape = setup.shape.log_pvalues(genes.tally, rates, (detected / cells).max(0), promising)
+    rates = setup.exposure.fold_changes(sums, constant)
+    effects, promising = effect_columns(rates), log_p < np.log(WORTH_A_TEST_OF_SHAPE)
+    of_shape = setup.shape.log_pvalues(genes.tally, rates, detected / cells, promising)
 
     # 6. Where the sides differ in depth, allow for what strata and thinning cannot make up for.
     if setup.thinned_by.any():
         log_p = allow_for_thinning(log_p, effects["log2fc"], effects["log2fc_se"], setup.thinned_by)
     if setup.unlike_depths.any():
-        guarded = require_mean_or_shape(log_p, rates.log_pvalues(), of_shape)
-        log_p = np.where(setup.unlike_depths[:, None], guarded, log_p)
+        log_p = require_mean_or_shape(log_p, rates.deviate, of_shape, setup.unlike_depths)
     if setup.unmatched_depth.any():
-        log_p = require_mean_or_more_than_depth(log_p, rates.log_pvalues(), setup.unmatched_depth)
+        log_p = require_mean_or_more_than_depth(log_p, rates.deviate, setup.unmatched_depth)
 
     smallest = np.log(np.finfo(np.float64).tiny)
     return {

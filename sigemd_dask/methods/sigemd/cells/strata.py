@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sigemd_dask.kernels.sigemd.histogram import GROUP, REFERENCE, STRATUM, SUMMAND, Strata
 from sigemd_dask.methods.common.tuning import EVIDENT, ORDINARY_SPREAD, STRATUM_WIDTH
@@ -20,6 +21,10 @@ from sigemd_dask.methods.sigemd.levels import BinLevels, Levels
 
 # Fewer cells than this are one stratum, since several would leave hardly a permutation.
 FEWEST_CELLS_FOR_STRATA = 16
+# Thinning leaves out outcomes that are rarer than this, which is the precision of its chances.
+NEGLIGIBLE_CHANCE = 1e-7
+# A side of a stratum that so many comparisons have in common is added up once for all of them.
+WORTH_SHARING = 8
 
 
 class Alignment(NamedTuple):
@@ -116,6 +121,9 @@ def cut_strata(subgroups: Subgroups, alignment: Alignment, grid: SlotGrid, level
     records["bounds"] = np.searchsorted(half[order], 2 * two_sided[:, None] + np.arange(3))
     records["thinned_side"] = np.where(deeper_by > 0, GROUP, REFERENCE)
     records["thinning"] = np.where(deeper_by, np.searchsorted(amounts, np.abs(deeper_by)), -1)
+    records["shared"] = _number_shared(summands, records["bounds"])
+    thinnings = levels.thinnings(2.0**-amounts)
+    lowest = ((thinnings.cumsum(2) < NEGLIGIBLE_CHANCE).sum(2, np.int32)).clip(1)
     starts = np.searchsorted(comparison, np.arange(n_comparisons + 1))
 
     log_keep = log_keep_chances(deeper_by)
@@ -123,12 +131,24 @@ def cut_strata(subgroups: Subgroups, alignment: Alignment, grid: SlotGrid, level
     np.add.at(matched, comparison, records["cells"])
     np.add.at(kept, comparison, records["cells"] * 2.0**log_keep.T)
     return Matching(
-        strata=Strata(starts, records, summands, scalings, levels.thinnings(2.0**-amounts)),
+        strata=Strata(starts, records, summands, scalings, thinnings, lowest),
         comparison=comparison,
         log_depths=centre[two_sided] * STEP + log_keep[grid.fixed_side[contrast], np.arange(len(contrast))],
         matched=matched,
         kept=np.divide(kept, matched, out=np.ones(kept.shape), where=matched > 0),
     )
+
+
+def _number_shared(summands: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Strata by sides: one number for sides that many comparisons have in common, and -1 for the others."""
+    content, starts = summands.tobytes(), bounds.astype(np.int64) * summands.itemsize
+    sides = [
+        content[start:stop]
+        for start, stop in zip(starts[:, :2].ravel().tolist(), starts[:, 1:].ravel().tolist(), strict=True)
+    ]
+    numbers = pd.factorize(np.array(sides, object))[0].reshape(-1, 2)
+    is_common = np.bincount(numbers.ravel()) >= WORTH_SHARING
+    return np.where(is_common, is_common.cumsum() - 1, -1)[numbers]
 
 
 def log_keep_chances(deeper_by: np.ndarray) -> np.ndarray:

@@ -59,9 +59,11 @@ class Subgroups:
         _, group, reference, pool = self.contrasts
         sides, rest = sums[np.stack([group, reference])], reference < 0
         if rest.any():
-            by_pool = np.add.reduceat(sums, np.flatnonzero(np.diff(self.pool, prepend=-1)))
-            sides[1, rest] = by_pool[pool[rest]] - sides[0, rest]
+            sides[1, rest] = self.by_pool(sums)[pool[rest]] - sides[0, rest]
         return sides
+
+    def by_pool(self, sums: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(sums, np.flatnonzero(np.diff(self.pool, prepend=-1)))
 
     def over_batches(self, values: np.ndarray) -> np.ndarray:
         """Sum values by contrast (the first axis) into values by comparison."""

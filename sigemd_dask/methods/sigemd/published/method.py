@@ -81,11 +81,11 @@ class SigEMD2018(CellMethod):
         # 3. The p-value is the share of permutations that reach the distance, and may be 0.
         emd_tested, pvalues = np.zeros(testable.shape), np.ones(testable.shape)
         for request in requests:
-            distance, _ = measure_distances(request.histograms, request.binning).in_bins()
+            distance, _ = measure_distances(request.histograms, request.binning)
             emd_tested[request.wanted] = distance[request.wanted]
             pvalues[request.wanted] = draw(request)[request.wanted] / self.permutations
 
-        emd, shift = measure_distances(histograms, levels_as_bins(histograms, True)).in_bins()
+        emd, shift = measure_distances(histograms, levels_as_bins(histograms, True))
         summary = _means_and_detection(block, setup)
         summary["log2fc"][:, constant] = 0
         return {
