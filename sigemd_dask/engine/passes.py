@@ -30,6 +30,7 @@ ENTRIES_PER_CELL_IN_MEMORY = 48
 # A small job is still cut up, to use every core, but not into blocks that cost more to schedule than to compute.
 FEWEST_BLOCKS = 16
 SMALLEST_BLOCK = 200_000
+MOST_BLOCKS_FOR_REACHING = 4  # that a pass gains because its genes lie far apart
 # In entries: what a test adds to a block's work, and the memory that it takes while its bundle is tested.
 ENTRIES_PER_TEST, MEMORY_PER_TEST = 100, 20
 
@@ -81,11 +82,7 @@ class Engine:
         entries = self._dataset.survey.entries
         # Part of a bundle takes as long as a whole one, so its tests alone never split it.
         tests = min(self._comparisons * ENTRIES_PER_TEST, self._budget // (2 * BUNDLE))
-        # To reach a gene, a reader goes through those that lie before it in its chunk, or in each cell's row.
-        skipped = np.diff(offsets_of(entries)[genes], prepend=0)
-        skipped[1:] -= entries[genes[:-1]]
-        reaching = np.minimum(skipped, self._budget if self._dataset.in_memory else CHUNK_ENTRIES) // 2
-        blocks = cut_into_blocks(genes, entries[genes] + reaching + tests, self._budget, BUNDLE)
+        blocks = cut_into_blocks(genes, entries[genes] + self._cost_of_reaching(genes) + tests, self._budget, BUNDLE)
         least = BUNDLE * self._comparisons * MEMORY_PER_TEST
         largest = max((int(entries[block].sum()) + max(tests * len(block), least) for block in blocks), default=0)
         self.footprint = replace(self.footprint, block_entries=max(self.footprint.block_entries, largest))
@@ -174,6 +171,13 @@ class Engine:
         entries = self._dataset.survey.entries
         gene = np.array([np.where(entries > 0, entries, np.iinfo(np.int64).max).argmin()])
         return None if self._dataset.in_memory else partial(self._dataset.read, gene)
+
+    def _cost_of_reaching(self, genes: np.ndarray) -> np.ndarray:
+        """In entries. To reach a gene, a reader passes those that lie before it in its chunk, or in each cell's row."""
+        offsets = offsets_of(self._dataset.survey.entries)
+        skipped = offsets[genes] - np.append(0, offsets[genes + 1])[:-1]
+        costs = (skipped if self._dataset.in_memory else skipped.clip(max=CHUNK_ENTRIES)) / 2
+        return (costs * min(1, MOST_BLOCKS_FOR_REACHING * self._budget / max(costs.sum(), 1))).astype(np.int64)
 
     def _fitting_budget(self) -> int:
         budget = self._usual_budget

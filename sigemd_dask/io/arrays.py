@@ -34,10 +34,15 @@ class Container:
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """The root group. What a library raises about a broken file becomes an InputError."""
+        """The root group."""
+        with self.reading(), ExitStack() as stack:
+            yield self._root(stack)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """What a library raises about a broken file becomes an InputError."""
         try:
-            with ExitStack() as stack:
-                yield self._root(stack)
+            yield
         except InputError:
             raise
         except _SIGNS_OF_DAMAGE as error:

@@ -96,8 +96,8 @@ def scores(rows: Any) -> np.ndarray:
 
 def changes(columns: Columns) -> np.ndarray:
     """The codes of CHANGES, for columns that are corrected and face the way they are shown."""
-    direction = np.where(columns["log2fc_lower"] > 0, UP, np.where(columns["log2fc_upper"] < 0, DOWN, SHAPE))
-    return np.where(columns["significant"], direction, NONE)
+    up, down = columns["log2fc_lower"] > 0, columns["log2fc_upper"] < 0
+    return (UP * up + DOWN * down + SHAPE * ~(up | down)) * columns["significant"]  # NONE is 0
 
 
 def _error_across(columns: Columns, distance: np.ndarray) -> np.ndarray:

@@ -122,6 +122,14 @@ def test_a_change_of_data_labels_or_options_gives_the_fresh_table(cells, tmp_pat
     assert_same(run(cells, checkpoint=tmp_path, **after), fresh)
 
 
+def test_a_store_that_was_moved_keeps_its_results(cells, tmp_path, reads):
+    sd.ingest(cells, tmp_path / "a.zarr")
+    first = run(tmp_path / "a.zarr", checkpoint=tmp_path / "kept")
+    reads.clear()
+    assert_same(run((tmp_path / "a.zarr").rename(tmp_path / "b.zarr"), checkpoint=tmp_path / "kept"), first)
+    assert not any(reads)
+
+
 def test_another_release_reuses_nothing(cells, tmp_path, monkeypatch, reads):
     run(cells, checkpoint=tmp_path)
     first = len(reads)

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
+from numcodecs import zstd
 
 from sigemd_dask.errors import InputError
 from sigemd_dask.io.arrays import Container
@@ -36,24 +37,42 @@ class _StoreContainer(Container):
             return unreadable(error.filename, error)
         return damaged(self.location, f"cannot be read ({error})")
 
+    def numbers(self, key: str) -> np.ndarray:
+        """An array of the survey, or the offsets. Zarr takes 2 ms for the smallest, and a worker 0.3 s to import it."""
+        folder = self.location / key
+        with self.reading():
+            about = json.loads((folder / ROOT).read())
+            (length,), (step,) = about["shape"], about["chunk_grid"]["configuration"]["chunk_shape"]
+            values = np.empty(length, np.dtype(about["data_type"]).newbyteorder("<"))
+            for chunk, start in enumerate(range(0, length, step)):
+                content = zstd.decompress((folder / f"c/{chunk}").read())
+                values[start : start + step] = np.frombuffer(content, values.dtype).reshape(step)[: length - start]
+        return values
+
 
 class _StoredSurvey(Survey):
-    """Reads each array when it is first used. A plan needs only a sixth of the bytes that a cell has here."""
+    """Reads each array when it is first used. A plan needs few of them, and a worker is sent only their address."""
 
-    def __init__(self, container: Container, identity: str) -> None:
-        vars(self)["_opened"] = container, identity
+    def __init__(self, container: _StoreContainer, identity: str, lacking: dict[str, np.ndarray]) -> None:
+        """`lacking` holds the arrays that an early store does not have."""
+        vars(self).update(lacking, _opened=(container, identity, lacking))
 
     def __getattr__(self, name: str) -> np.ndarray:
         if name not in Survey.__dataclass_fields__:
             raise AttributeError(name)
-        container, identity = vars(self)["_opened"]
-        with container.open() as root:
-            if root.attrs["sigemd"]["identity"] != identity:
-                raise damaged(container.location, "was replaced while it was being read")
-            return vars(self).setdefault(name, root[f"{SURVEY}/{name}"][...])
+        container, identity, _ = vars(self)["_opened"]
+        values = container.numbers(f"{SURVEY}/{name}")
+        if (read_mark(container.location) or {}).get("identity") != identity:
+            raise damaged(container.location, "was replaced while it was being read")
+        return vars(self).setdefault(name, values)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Survey, tuple(getattr(self, part.name) for part in fields(Survey))
+        return _StoredSurvey, vars(self)["_opened"]
+
+    def __dask_tokenize__(self) -> tuple[str, ...]:
+        """A checkpoint holds for the store wherever it lies."""
+        _, identity, lacking = vars(self)["_opened"]
+        return identity, *lacking
 
 
 def read_mark(location: Location) -> dict[str, Any] | None:
@@ -88,8 +107,10 @@ def read_store(
                 f"{location} holds one matrix, made from {mark['layer'] or 'X'!r}, so layer={layer!r} cannot be read. "
                 "Leave layer out, or ingest that layer into another store."
             )
-        survey = _StoredSurvey(container, mark["identity"])
-        offsets, shape = root["X/indptr"][...], (root[f"{SURVEY}/total"].shape[0], len(survey.entries))
+        n_cells, has_fit = root[f"{SURVEY}/total"].shape[0], f"{SURVEY}/fit" in root
+        lacking = {} if has_fit else {"fit": np.full(n_cells, Fit.EXACT, np.int8)}
+        survey = _StoredSurvey(container, mark["identity"], lacking)
+        offsets, shape = container.numbers("X/indptr"), (n_cells, len(survey.entries))
         reader = lay_out(location, offsets, mark["value_type"], mark["chunk_entries"], mark["shard_entries"])
         reader = replace(with_checksums(reader, mark["checksums"]), n_cells=shape[0])
         _check_mark(location, mark, root["X/data"])
@@ -105,10 +126,8 @@ def read_store(
             notes=tuple(mark["notes"]),
             curation=Curation.INGESTED if mark.get("features_chosen") else Curation.BY_USER,
         )
-        if f"{SURVEY}/fit" not in root:
-            if not units_are_sound(survey, mark["scale"], reader):
-                return source, None, reader
-            vars(survey)["fit"] = np.full(shape[0], Fit.EXACT, np.int8)
+        if not has_fit and not units_are_sound(survey, mark["scale"], reader):
+            return source, None, reader
         return source, MatrixFacts(survey, mark["scale"], reader.values.dtype, mark["identity"]), reader
 
 

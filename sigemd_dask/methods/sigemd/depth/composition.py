@@ -30,7 +30,8 @@ def yardstick_genes(dataset: Dataset, most: int = YARDSTICKS, among: int = BEST_
 
     They are drawn by their names, so that neither the order of the genes nor other cells in the file leave a trace.
     """
-    entries, hashes = dataset.survey.entries, pd.util.hash_array(dataset.var.index.astype(str).to_numpy(object))
+    entries, names = dataset.survey.entries, dataset.var.index.astype(str).to_numpy(object)
+    hashes = pd.util.hash_array(names, categorize=False)
     drawn = np.argsort(hashes, kind="stable")[: max(most, math.ceil(dataset.n_genes * most / among))]
     fewest = np.sort(entries)[-among:][0] if entries.sum() > LARGE_MATRIX else 0
     return np.sort(drawn[entries[drawn] >= max(fewest, 1)])
