@@ -54,7 +54,8 @@ class _RowSums(NamedTuple):
         for gene, (first, stop) in enumerate(pairwise(block.indptr.tolist())):
             for start in range(first, stop, ENTRIES_IN_CACHE):
                 entries = slice(start, min(start + ENTRIES_IN_CACHE, stop))
-                d = self.of_cell.take(block.cells[entries])
+                # An array from another worker may be unaligned, and `take` would then copy all of it each time.
+                d = self.of_cell[block.cells[entries].astype(np.intp)]
                 d, x = d[d > 0], block.values[entries][d > 0].astype(np.float64)
                 logs = np.log(d) - self.centre
                 xl = x * logs
