@@ -32,7 +32,7 @@ FEWEST_BLOCKS = 16
 SMALLEST_BLOCK = 200_000
 MOST_BLOCKS_FOR_REACHING = 4  # that a pass gains because its genes lie far apart
 # In entries: what a test adds to a block's work, and the memory that it takes while its bundle is tested.
-ENTRIES_PER_TEST, MEMORY_PER_TEST = 100, 20
+ENTRIES_PER_TEST, MEMORY_PER_TEST = 30, 20
 
 Folder = str | os.PathLike[str] | None
 

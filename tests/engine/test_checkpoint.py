@@ -14,7 +14,7 @@ from sigemd_dask.methods import METHODS
 from tests.support import REPOSITORY
 from tests.support.generated import droplets, run
 
-SMALL_BLOCKS = {"block_entries": 30_000}
+SMALL_BLOCKS = {"block_entries": 15_000}
 
 
 def make_cells():

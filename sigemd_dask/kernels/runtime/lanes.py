@@ -7,6 +7,7 @@ itself in every lane, and `where` takes the place of `if`. LLVM maps a vector to
 A lane's result must never depend on the other lanes, or a table would depend on how its genes were blocked.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -63,7 +64,7 @@ def aligned_empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.n
     """Like np.empty, with no vector split between two cache lines."""
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % _CACHE_LINE)
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
@@ -224,6 +225,20 @@ def lane_of(typing: Any, vector: types.Type, lane: types.Integer) -> Any:
 
     # A sum that starts at 0 is taken for a number until numba has seen its loop.
     return (vector.dtype(vector, types.intp), generate) if isinstance(vector, _Vector) else None
+
+
+@intrinsic
+def sum_of_lanes(typing: Any, vector: types.Type) -> Any:
+    """Added up by halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, count = arguments[0], vector.count
+        while (count := count // 2) > 0:
+            halves = (ir.Constant(ir.VectorType(ir.IntType(32), count), list(range(n, n + count))) for n in (0, count))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, half) for half in halves))
+        return builder.extract_element(value, ir.Constant(ir.IntType(32), 0))
+
+    return (vector.dtype(vector), generate) if isinstance(vector, _Vector) else None
 
 
 @intrinsic

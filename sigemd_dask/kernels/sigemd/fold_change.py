@@ -78,12 +78,12 @@ class _Noise(NamedTuple):
 def sum_by_subgroup(
     indptr: np.ndarray, cell_of_entry: np.ndarray, values: np.ndarray, cells: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Add each entry to `sums`, genes by subgroups of SUMS. A cell's slot is its subgroup."""
+    """Add each entry to `sums`, genes by subgroups of SUMS."""
     for gene in range(len(indptr) - 1):
         for entry in range(np.uint64(indptr[gene]), np.uint64(indptr[gene + 1])):
             cell, value = cells[np.uint64(cell_of_entry[entry])], np.float64(values[entry])
             if cell.slot >= 0:
-                own = sums[gene, np.uint64(cell.slot)]
+                own = sums[gene, cell.owner]
                 own.detected += 1
                 own.total += value
                 own.squares += value * value

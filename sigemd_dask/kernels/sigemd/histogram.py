@@ -21,6 +21,8 @@ from sigemd_dask.kernels.sigemd.tally import Tally
 GROUP, REFERENCE = 0, 1
 # The level of the cells that do not detect the gene.
 ZEROS = -1
+# Those who read a histogram fetch its bars this many ahead.
+LOOKAHEAD = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 # A side of a stratum is a sum of slots. "Rest" is a pooled slot plus the group's own slots with the sign -1.

@@ -8,26 +8,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sigemd_dask.kernels.runtime.compiling import bundle_entry, inlined_kernel, kernel, lean_kernel
+from sigemd_dask.kernels.runtime.compiling import bundle_entry, inlined_kernel, kernel, lean_kernel, prefetch
 from sigemd_dask.kernels.runtime.lanes import (
     BUNDLE,
-    Lanes,
     aligned_empty,
     aligned_zeros,
     bundles,
-    convert,
     count_true,
-    in_every_lane,
+    fused,
+    lane_of,
+    viewer,
 )
 
-# A cell that is left out has slot -1.
-CELL = np.dtype([("slot", np.int32), ("depth", np.float32)], align=True)
-_GENE_SUMS = np.dtype([(name, np.float64) for name in ("total", "squares", "weighted")], align=True)
+# A cell that is left out has slot -1. Its `owner` is the row of the Sums that it adds to.
+CELL = np.dtype([("slot", np.int32), ("owner", np.uint32), ("depth", np.float32)], align=True)
 
 # A gene with this many entries for each slot and level is counted in a dense table. The others' are sorted by slot.
-DENSE_ENTRIES = 0.15
+DENSE_ENTRIES = 0.4
 # A bundle's genes take turns at so many cells, whose records then stay in the processor's cache.
-CELLS_AT_ONCE = 2**15
+CELLS_AT_ONCE = 2**17
+# A cell's record is fetched this many entries ahead.
+LOOKAHEAD = 32
 # Entries take turns at so many copies of a sum, so that none waits for the one before it.
 COPIES = 2
 
@@ -49,7 +50,7 @@ class Entries(NamedTuple):
 class Slots(NamedTuple):
     """Slots of cells, followed by pooled slots, each the union of some of the former."""
 
-    owner: np.ndarray  # of each slot of cells: the row of the Sums that it adds to
+    owner: np.ndarray  # of each slot of cells
     member_starts: np.ndarray  # of each pooled slot, into `members`
     members: np.ndarray
 
@@ -65,6 +66,10 @@ class Sums(NamedTuple):
     total: np.ndarray  # of x
     squares: np.ndarray  # of x^2
     weighted: np.ndarray  # of x d
+
+
+# An entry adds to its four sums as one vector.
+_fours, _SUM_AXES = viewer(len(Sums._fields)), np.eye(len(Sums._fields)).ravel()
 
 
 class Tally(NamedTuple):
@@ -85,8 +90,8 @@ class _Space(NamedTuple):
     slot_of_entry: np.ndarray  # of the other genes
     places: np.ndarray  # of their entries in `row`, by slot
     ends: np.ndarray  # of each slot's places
-    swept: np.ndarray  # by lane: the entries that are done
-    sums: np.ndarray  # lanes by owners by COPIES
+    swept: np.ndarray  # by lane: how many entries are done
+    sums: np.ndarray  # lanes by owners, COPIES and the four sums
     row: np.ndarray  # one slot's cells by level and lane
 
 
@@ -124,7 +129,7 @@ def tally_genes(entries: Entries, cells: np.ndarray, slots: Slots) -> Tally:
         starts=np.empty((len(spans) // BUNDLE, slots.count + 1), np.int64),
         levels=np.empty(room, np.int32),
         cells=aligned_empty((room, BUNDLE), np.int32),
-        sums=Sums(*np.zeros((len(Sums._fields), slots.owner.max() + 1, len(spans)))),
+        sums=Sums(*np.empty((len(Sums._fields), slots.owner.max() + 1, len(spans)))),
     )
     dense_widths = np.where(sizes >= DENSE_ENTRIES * widths * n_slots, widths, 0).reshape(by_bundle)
     sorted_entries = int((sizes.reshape(by_bundle) * (dense_widths == 0)).sum(1).max())
@@ -136,7 +141,7 @@ def tally_genes(entries: Entries, cells: np.ndarray, slots: Slots) -> Tally:
         places=np.empty(sorted_entries, np.uint32),
         ends=np.zeros(n_slots, np.int32),
         swept=np.empty(BUNDLE, np.int64),
-        sums=np.zeros((BUNDLE, len(tally.sums.total), COPIES), _GENE_SUMS),
+        sums=aligned_zeros((BUNDLE, len(tally.sums.total) * COPIES * len(Sums._fields))),
         row=aligned_zeros(BUNDLE * int(widths.max()), np.int32),
     )
     _tally(entries, cells, slots, tally, space)
@@ -157,10 +162,10 @@ def _widths(spans: np.ndarray, levels: np.ndarray) -> np.ndarray:
 @bundle_entry
 def _tally(source: Entries, cells: np.ndarray, slots: Slots, tally: Tally, space: _Space) -> None:
     n_slots, member_starts, members, filled = len(slots.owner), slots.member_starts, slots.members, 0
-    row, rows, detected = bundles(space.row), bundles(tally.cells), bundles(tally.sums.detected)
+    row, rows = bundles(space.row), bundles(tally.cells)
     for bundle in range(len(tally.starts)):
         spans, widths, own_starts = source.spans[bundle * BUNDLE :], space.dense_widths[bundle], tally.starts[bundle]
-        _sweep_bundle(source, spans, widths, cells, slots.owner, space)
+        _sweep_bundle(source, spans, widths, cells, n_slots, space)
         _take_sums(space.sums, tally.sums, bundle * BUNDLE)
         _sort_by_slot(spans, widths, source.levels, space)
         n_dense = widest = start = 0
@@ -177,8 +182,7 @@ def _tally(source: Entries, cells: np.ndarray, slots: Slots, tally: Tally, space
                 space.row[space.places[index]] += 1
                 highest = max(highest, space.places[index])
             start, space.ends[slot], own_starts[slot] = space.ends[slot], 0, filled
-            filled, found_cells = _drain(row[: highest // BUNDLE + 1], tally.levels, rows, filled)
-            detected[np.uint32(slots.owner[slot]), bundle] += convert(found_cells, np.float64)
+            filled = _drain(row, highest // BUNDLE, tally.levels, rows, filled)
         for index in range(np.uint64(n_dense * n_slots)):
             space.dense[index] = 0
         own_starts[n_slots] = filled
@@ -186,76 +190,71 @@ def _tally(source: Entries, cells: np.ndarray, slots: Slots, tally: Tally, space
         for pooled in range(len(member_starts) - 1):
             highest = 0
             for member in range(member_starts[pooled], member_starts[pooled + 1]):
-                for index in range(own_starts[members[member]], own_starts[members[member] + 1]):
-                    row[tally.levels[index]] += rows[index, 0]
+                for index in range(np.uint64(own_starts[members[member]]), np.uint64(own_starts[members[member] + 1])):
+                    row[np.uint32(tally.levels[index])] += rows[index, 0]
                     highest = max(highest, tally.levels[index])
-            filled, _ = _drain(row[: highest + 1], tally.levels, rows, filled)
+            filled = _drain(row, highest, tally.levels, rows, filled)
             own_starts[n_slots + pooled + 1] = filled
 
 
 @lean_kernel
 def _sweep_bundle(
-    source: Entries, spans: np.ndarray, dense_widths: np.ndarray, cells: np.ndarray, owner: np.ndarray, space: _Space
+    source: Entries, spans: np.ndarray, dense_widths: np.ndarray, cells: np.ndarray, n_slots: int, space: _Space
 ) -> None:
     """Each gene's entries are taken in their own order. It is quickest if their cells ascend."""
     for limit in range(CELLS_AT_ONCE, len(cells) + CELLS_AT_ONCE, CELLS_AT_ONCE):
         table = listed = 0
         for lane in range(BUNDLE):
-            first, end = spans[lane, 0], spans[lane, 1]
-            start = stop = space.swept[lane] if limit > CELLS_AT_ONCE else first
-            beyond = end
-            while stop < beyond:
-                middle = (stop + beyond) // 2
-                stop, beyond = (middle + 1, beyond) if source.cells[middle] < limit else (stop, middle)
-            own, space.swept[lane] = (
-                (source.cells[start:stop], source.levels[start:stop], source.amounts[start:stop]),
-                stop,
-            )
+            span, done = slice(spans[lane, 0], spans[lane, 1]), space.swept[lane] if limit > CELLS_AT_ONCE else 0
+            own, sums = (source.cells[span], source.levels[span], source.amounts[span]), _fours(space.sums)[lane]
             if dense_widths[lane]:
-                _sweep(own, cells, owner, space.sums[lane], space.dense[table:], len(owner), space.slot_of_entry)
-                table += dense_widths[lane] * len(owner)
+                done = _sweep(own, done, limit, cells, sums, space.dense[table:], n_slots, space.slot_of_entry)
+                table += dense_widths[lane] * n_slots
             else:
-                _sweep(
-                    own, cells, owner, space.sums[lane], space.ends, 0, space.slot_of_entry[listed + start - first :]
-                )
-                listed += end - first
+                done = _sweep(own, done, limit, cells, sums, space.ends, 0, space.slot_of_entry[listed:])
+                listed += len(own[0])
+            space.swept[lane] = done
 
 
 @lean_kernel
 def _sweep(
     entries: tuple[np.ndarray, np.ndarray, np.ndarray],
+    done: int,
+    limit: int,
     cells: np.ndarray,
-    owner: np.ndarray,
     sums: np.ndarray,
     counts: np.ndarray,
     stride: int,
     slot_of_entry: np.ndarray,
-) -> None:
-    """Count entries at level x stride + slot. With no stride, note each one's slot too."""
-    cell_of_entry, levels, amounts = entries
-    for entry in range(len(cell_of_entry)):
+) -> int:
+    """Count entries at level x stride + slot, until a cell reaches the limit. With no stride, note their slots too."""
+    (cell_of_entry, levels, amounts), axes = entries, _fours(_SUM_AXES)
+    for entry in range(np.uint64(done), np.uint64(len(cell_of_entry))):
+        if cell_of_entry[entry] >= limit:
+            return int(entry)
+        prefetch(cells, cell_of_entry[min(entry + np.uint64(LOOKAHEAD), np.uint64(len(cell_of_entry) - 1))])
         cell = cells[cell_of_entry[entry]]
-        slot, x, depth = cell.slot, np.float64(amounts[entry]), cell.depth
+        slot, x, depth = cell.slot, np.float64(amounts[entry]), np.float64(cell.depth)
+        place = np.uint64(cell.owner * COPIES) + entry % np.uint64(COPIES)
         if not stride:
             slot_of_entry[entry] = slot
         if slot >= 0:
             counts[np.uint64(levels[entry] * stride + slot)] += 1
-            own = sums[np.uint32(owner[np.uint32(slot)]), entry % COPIES]
-            own.total, own.squares, own.weighted = own.total + x, own.squares + x * x, own.weighted + x * depth
+            sums[place] += fused(fused(axes[2], x, fused(axes[3], depth, axes[1])), x, axes[0])
+    return len(cell_of_entry)
 
 
 @lean_kernel
 def _take_sums(of_bundle: np.ndarray, sums: Sums, first_gene: int) -> None:
     """Leaves zeros."""
-    for owner in range(of_bundle.shape[1]):
+    for owner in range(len(sums.total)):
         for lane in range(BUNDLE):
-            total = squares = weighted = 0.0
+            copies, four = _fours(of_bundle)[lane, owner * COPIES :], _fours(_SUM_AXES)[0] * 0
             for copy in range(COPIES):
-                own = of_bundle[lane, owner, copy]
-                total, squares, weighted = total + own.total, squares + own.squares, weighted + own.weighted
-                own.total = own.squares = own.weighted = 0
+                four, copies[copy] = four + copies[copy], 0
             place = owner, np.uint64(first_gene + lane)
-            sums.total[place], sums.squares[place], sums.weighted[place] = total, squares, weighted
+            sums.detected[place], sums.total[place] = lane_of(four, 0), lane_of(four, 1)
+            sums.squares[place], sums.weighted[place] = lane_of(four, 2), lane_of(four, 3)
 
 
 @lean_kernel
@@ -270,18 +269,16 @@ def _sort_by_slot(spans: np.ndarray, dense_widths: np.ndarray, levels: np.ndarra
             for entry in range(len(own)):
                 slot = slots[entry]
                 if slot >= 0:
-                    space.places[np.uint32(space.ends[slot])] = own[entry] * BUNDLE + lane
-                    space.ends[slot] += 1
+                    space.places[np.uint32(space.ends[np.uint32(slot)])] = own[entry] * BUNDLE + lane
+                    space.ends[np.uint32(slot)] += 1
             listed += len(own)
 
 
 @inlined_kernel
-def _drain(row: np.ndarray, levels: np.ndarray, rows: np.ndarray, filled: int) -> tuple[int, Lanes]:
-    """Move a slot's occupied levels to the tally's rows, leaving zeros. Also returns its cells."""
-    found = in_every_lane(np.int32(0))
-    for level in range(len(row)):
+def _drain(row: np.ndarray, highest: int, levels: np.ndarray, rows: np.ndarray, filled: int) -> int:
+    """Move a slot's occupied levels to the tally's rows, leaving zeros."""
+    for level in range(np.uint64(highest + 1)):
         cells, row[level] = row[level], 0
         levels[np.uint64(filled)], rows[np.uint64(filled), 0] = level, cells
         filled += count_true(cells > 0) > 0
-        found += cells
-    return filled, found
+    return filled

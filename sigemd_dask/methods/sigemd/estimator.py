@@ -55,7 +55,7 @@ class CellEstimator:
     def of(cls, design: Design, depth: Depth, covariates: Covariates | None) -> "CellEstimator":
         subgroups = adjusted_subgroups(design, covariates)
         exposure = Exposure.of(subgroups, depth.exposures, depth.composition)
-        return cls(design, depth.levels, cell_records(subgroups.of_cell, depth.exposures), exposure)
+        return cls(design, depth.levels, cell_records(subgroups.of_cell, subgroups.of_cell, depth.exposures), exposure)
 
     @property
     def skipped(self) -> dict[int, str]:

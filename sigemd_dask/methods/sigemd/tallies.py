@@ -15,7 +15,7 @@ from sigemd_dask.methods.common.base import Columns, join_columns
 from sigemd_dask.methods.sigemd.levels import Levels
 
 # A run's genes times their slots and summands.
-RUN_SIZE = 1_500_000
+RUN_SIZE = 4_000_000
 MOST_GENES = 1024
 
 
@@ -80,7 +80,7 @@ def _by_entries(block: GeneBlock) -> np.ndarray:
     return np.argsort(-np.diff(block.indptr), kind="stable")
 
 
-def cell_records(slot_of_cell: np.ndarray, depths: np.ndarray) -> np.ndarray:
+def cell_records(slot_of_cell: np.ndarray, subgroup_of_cell: np.ndarray, depths: np.ndarray) -> np.ndarray:
     cells = np.empty(len(slot_of_cell), CELL)
-    cells["slot"], cells["depth"] = slot_of_cell, depths
+    cells["slot"], cells["owner"], cells["depth"] = slot_of_cell, subgroup_of_cell, depths
     return cells

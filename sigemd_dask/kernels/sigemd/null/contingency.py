@@ -21,7 +21,7 @@ from sigemd_dask.kernels.runtime.lanes import (
     where,
 )
 from sigemd_dask.kernels.sigemd.emd import Binning
-from sigemd_dask.kernels.sigemd.histogram import ZEROS, Histograms
+from sigemd_dask.kernels.sigemd.histogram import LOOKAHEAD, ZEROS, Histograms
 
 # One bin of one stratum. `value` is what each of its cells adds to L, which is the bin unless said otherwise.
 TABLE_BAR = bundle_record("pooled group others value growth", "bin")
@@ -32,8 +32,6 @@ TABLE_STRATUM = bundle_record(
 )
 # What a bin adds to -D, and to the variance of D, of all bins below it.
 TABLE_COLUMN = bundle_record("excess variance")
-# A histogram's bars are fetched this many ahead.
-LOOKAHEAD = 64
 
 
 class Contingency(NamedTuple):

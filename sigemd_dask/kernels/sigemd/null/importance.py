@@ -14,7 +14,7 @@ import numpy as np
 
 from sigemd_dask.kernels.common.float32 import INFINITY, ZERO, exp, zeros
 from sigemd_dask.kernels.runtime.compiling import lean_kernel
-from sigemd_dask.kernels.runtime.lanes import BUNDLE, bundles, convert, count_true, fused, lane_of, where
+from sigemd_dask.kernels.runtime.lanes import BUNDLE, bundles, convert, count_true, fused, lane_of, sum_of_lanes, where
 from sigemd_dask.kernels.sigemd.null.contingency import Contingency, set_stratum
 from sigemd_dask.kernels.sigemd.null.draws import BATCH, batch_statistics, batches
 from sigemd_dask.kernels.sigemd.null.margins import Margins
@@ -69,9 +69,7 @@ def weighted_log_p(
                 )
             weights = where(reached, len(mixture) / max(density, 1e-15), ZERO)
             sums, sums_of_squares, draws = sums + weights, fused(weights, weights, sums_of_squares), draws + BATCH
-        total = squares = 0.0
-        for lane in range(BATCH):
-            total, squares = total + lane_of(sums, lane), squares + lane_of(sums_of_squares, lane)
+        total, squares = sum_of_lanes(sums), sum_of_lanes(sums_of_squares)
         if draws >= 2 * BATCH and squares - total * total / draws < (tolerance * total) ** 2:
             break
     return math.log(total / draws) + log_scale if total > 0 else -math.inf

@@ -13,7 +13,14 @@ from sigemd_dask.kernels.sigemd.null.contingency import table_room
 from sigemd_dask.kernels.sigemd.null.draws import BATCH, DrawSpace, batch_exceedances, draw_space, margin_digest
 from sigemd_dask.kernels.sigemd.null.enumeration import enumerated_log_p
 from sigemd_dask.kernels.sigemd.null.importance import WeightedSpace, weighted_log_p, weighted_space
-from sigemd_dask.kernels.sigemd.null.margins import Loader, Margins, load_margins, log_p_of_observed, make_loader
+from sigemd_dask.kernels.sigemd.null.margins import (
+    Loader,
+    Margins,
+    load_margins,
+    log_p_of_observed,
+    make_loader,
+    tests_in_order,
+)
 from sigemd_dask.kernels.sigemd.null.smooth import ACCURATE, FEW_TABLES, LUMPY, VERY_FEW_TABLES, Estimates
 
 # Plain draws stop when the variance of log p, (1 - p) / exceedances, is one over this.
@@ -31,7 +38,7 @@ class _Space(NamedTuple):
 
 def settle_lumpy(histograms: Histograms, binning: Binning, wanted: np.ndarray, seed: int, found: Estimates) -> None:
     """Make these tests ACCURATE. None of them may be ROUGH."""
-    genes, comparisons = map(np.ascontiguousarray, np.nonzero(wanted.T))
+    comparisons, genes = tests_in_order(wanted)
     space = _Space(draw_space(binning.n_bins), weighted_space(table_room(histograms, binning)))
     _settle(make_loader(histograms, binning), comparisons, genes, seed, space, found)
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sigemd_dask.kernels.common.elementary import log_choose
-from sigemd_dask.kernels.runtime.compiling import lean_kernel
+from sigemd_dask.kernels.runtime.compiling import lean_kernel, prefetch
 from sigemd_dask.kernels.runtime.lanes import BUNDLE, where
 from sigemd_dask.kernels.sigemd.emd import Binning
-from sigemd_dask.kernels.sigemd.histogram import ZEROS, Histograms
+from sigemd_dask.kernels.sigemd.histogram import LOOKAHEAD, ZEROS, Histograms
 
 # `group` is the observed number. Fields from `left` on are scratch.
 MARGIN_BAR = np.dtype(
@@ -65,6 +65,12 @@ def load_margins(loader: Loader, comparison: int, gene: int) -> tuple[Margins, f
         exchanged = True
 
 
+def tests_in_order(wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The flagged tests' comparisons and genes, in the order of their histograms, so that each is fetched once."""
+    number, lane = np.divmod(np.flatnonzero(wanted.reshape(len(wanted), -1, BUNDLE).transpose(1, 0, 2)), BUNDLE)
+    return number % len(wanted), number // len(wanted) * BUNDLE + lane
+
+
 @lean_kernel
 def _occupied_bars(loader: Loader, comparison: int, gene: int) -> tuple[np.ndarray, np.ndarray]:
     """The bars and strata in which a permutation can change something.
@@ -85,6 +91,7 @@ def _occupied_bars(loader: Loader, comparison: int, gene: int) -> tuple[np.ndarr
             bar.bin, bar.group, bar.pooled = current, x, m
             if at == stop or levels[np.uint64(at)] == ZEROS:
                 break
+            prefetch(histograms.bars, at + LOOKAHEAD)
             own_bin = int(bins[np.uint32(levels[np.uint64(at)])])
             own_x, own_m, is_new = counts[np.uint64(at), 0, lane], counts[np.uint64(at), 1, lane], own_bin != current
             n_bars += is_new & (m > 0)

@@ -7,14 +7,14 @@ from sigemd_dask.kernels.runtime.compiling import bundle_entry
 from sigemd_dask.kernels.sigemd.emd import Binning
 from sigemd_dask.kernels.sigemd.histogram import Histograms
 from sigemd_dask.kernels.sigemd.null.draws import BATCH, DrawSpace, batch_exceedances, draw_space, margin_digest
-from sigemd_dask.kernels.sigemd.null.margins import Loader, load_margins, make_loader
+from sigemd_dask.kernels.sigemd.null.margins import Loader, load_margins, make_loader, tests_in_order
 
 
 def count_exceedances(
     histograms: Histograms, binning: Binning, wanted: np.ndarray, seed: int, permutations: range
 ) -> np.ndarray:
     """For each wanted test, how many of these permutations have T >= observed. They start at a multiple of BATCH."""
-    genes, comparisons = map(np.ascontiguousarray, np.nonzero(wanted.T))
+    comparisons, genes = tests_in_order(wanted)
     loader, counts, space = (
         make_loader(histograms, binning),
         np.zeros(wanted.shape, np.int64),

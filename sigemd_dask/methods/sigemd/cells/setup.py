@@ -104,7 +104,7 @@ def make_setup(design: Design, depth: Depth, covariates: Covariates | None, bin_
     return Setup(
         design=design,
         levels=depth.levels,
-        cells=cell_records(grid.slot_of_cell, depth.exposures),
+        cells=cell_records(grid.slot_of_cell, subgroups.of_cell, depth.exposures),
         slots=grid.slots,
         strata=matching.strata,
         binnings=make_binnings(

@@ -11,7 +11,7 @@ from sigemd_dask.methods.common.tuning import MEAN_COUNT_FOR_SHAPE
 from sigemd_dask.methods.sigemd.cells.binning import level_values
 from sigemd_dask.methods.sigemd.cells.slots import SlotUses
 from sigemd_dask.methods.sigemd.cells.strata import Alignment, log_keep_chances
-from sigemd_dask.methods.sigemd.depth.profiles import DepthProfiles
+from sigemd_dask.methods.sigemd.depth.profiles import STEP, DepthProfiles
 from sigemd_dask.methods.sigemd.levels import CountLevels, Levels
 
 DEEPER_THAN_ANY = 1e9  # times the median depth
@@ -40,16 +40,21 @@ class ShapeTest:
         to_aligned = log_kept + composition_shift - medians[comparison_of]
 
         half = 2 * comparison_of[uses.contrast] + uses.side
-        order = np.lexsort((uses.log_depth, uses.contrast, half))
+        # A layer is as wide as a stratum. The depths that it leaves unmatched bias far less than chance does.
+        position = np.round(uses.log_depth / STEP) // alignment.width[uses.contrast]
+        order = np.lexsort((position, uses.contrast, half))
         slots = np.empty(len(order), LAYER_SLOT)
         slots["slot"], slots["sign"] = uses.slot[order], np.sign(uses.cells[order])
-        keys = np.stack([half, uses.contrast, uses.log_depth])[:, order]
+        keys = np.stack([half, uses.contrast, position])[:, order]
         bounds = np.flatnonzero(np.diff(keys, prepend=-1, append=-1).any(0))
         first, layers = order[bounds[:-1]], np.empty(max(len(bounds) - 1, 0), LAYER)
         place = uses.side[first], uses.contrast[first]
         layers["start"], layers["stop"] = bounds[:-1], bounds[1:]
         layers["weight"], layers["kept"] = (batch_weight / sizes)[place], 2.0 ** log_kept[place]
-        layers["depth"] = 2.0 ** (uses.log_depth[first] + to_aligned[place]) if are_counts else 1
+        cells, depths = (
+            np.add.reduceat(own[order], bounds[:-1]) for own in (uses.cells, uses.cells * 2.0**uses.log_depth)
+        )
+        layers["depth"] = np.where((cells > 0) & are_counts, depths / cells.clip(1) * 2.0 ** to_aligned[place], 1)
         starts = np.searchsorted(half[first], 2 * np.arange(subgroups.n_comparisons)[:, None] + np.arange(3))
         weight_squares = np.ascontiguousarray(subgroups.sides_over_batches(batch_weight**2 / sizes).T)
 

@@ -28,16 +28,17 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
     """The columns of a few tallied genes. Arrays are comparisons by genes, and p-values are natural logarithms."""
     sums, binnings = genes.tally.sums, setup.binnings
     cells, detected = np.stack(setup.design.side_sizes)[..., None], setup.side_sums(sums.detected)
-    total = setup.side_sums(sums.total).sum(0)
-    constant = is_constant(cells.sum(0), total, setup.side_sums(sums.squares).sum(0))
-    testable = (detected.sum(0) > 0) & ~constant
+    compared, detecting, total = cells.sum(0), detected.sum(0), setup.side_sums(sums.total).sum(0)
+    constant = is_constant(compared, total, setup.side_sums(sums.squares).sum(0))
+    testable = (detecting > 0) & ~constant
 
     # 1. Count each comparison's cells by stratum, count and side, with the deeper side thinned.
     histograms = setup.histograms(genes.tally)
-    emd, shift = measure_distances(histograms, binnings.reported)
+    to_log2 = testable * setup.bin_size
+    emd, shift = (in_bins * to_log2 + 0.0 for in_bins in measure_distances(histograms, binnings.reported))
 
     # 2. Three tests under one null, which permutes the labels within strata: detection, and two distances.
-    dropped = (zeros == "drop") & (detected.min(0) > 0)
+    dropped = detected.min(0) > 0 if zeros == "drop" else np.zeros_like(testable)
     detection = compare_detection(histograms)
     detection.log_p[~testable] = 0
     all_cells = null.test(histograms, binnings.all_cells, testable & ~dropped)
@@ -45,19 +46,19 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
 
     # 3. Combine them, with weights that use no label.
     if zeros == "auto":
-        far = far_from_zero(total / detected.sum(0).clip(1), 1 - detected.sum(0) / cells.sum(0))
-        log_p = combine(all_cells, detection, nonzero_cells, far, cells.sum(0))
+        far = far_from_zero(total / np.maximum(detecting, 1), 1 - detecting / compared)
+        log_p = combine(all_cells, detection, nonzero_cells, far, compared)
     else:
         log_p = np.where(dropped, nonzero_cells.make_accurate().log_p, all_cells.make_accurate().log_p)
-    zeros_column, emd_tested = np.where(dropped, DROPPED, KEPT).astype(np.int8), emd.copy()
+    zeros_column, emd_tested = np.full(emd.shape, KEPT, np.int8), emd.copy()
     if zeros == "drop":
         without_zeros = measure_distances(histograms, binnings.reported._replace(keeps_zeros=False)).distance
-        emd_tested[dropped] = without_zeros[dropped]
+        zeros_column[dropped], emd_tested[dropped] = DROPPED, (without_zeros * to_log2)[dropped]
 
     # 4. If asked, genes whose zeros matter are tested on imputed values instead.
     if setup.imputer is not None:
         zeros_matter = (detection.log_p < np.log(ZEROS_MATTER)) | (zeros == "keep")
-        chosen = testable & zeros_matter & (detected.sum(0) < cells.sum(0))
+        chosen = testable & zeros_matter & (detecting < compared)
         filled_in = setup.imputer.histograms(genes, chosen, histograms)
         imputed = null.test(filled_in, levels_as_bins(filled_in, keeps_zeros=True), chosen).make_accurate()
         # Depth alone can set imputed sides apart, so between uneven ones the thinned counts must differ as well.
@@ -66,15 +67,14 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
         if zeros == "auto":  # the labels chose these genes, which costs a union bound: p + min(p, 0.05)
             of_imputed = np.logaddexp(of_imputed, np.minimum(of_imputed, np.log(ZEROS_MATTER))).clip(max=0)
         log_p = np.where(chosen, of_imputed, log_p)
-        zeros_column[chosen], emd_tested[chosen] = (
-            IMPUTED,
-            measure_distances(filled_in, imputed.binning).distance[chosen],
-        )
+        of_filled_in = measure_distances(filled_in, imputed.binning).distance
+        zeros_column[chosen], emd_tested[chosen] = IMPUTED, (of_filled_in * to_log2)[chosen]
 
     # 5. The fold change, and whether the sides differ beyond it.
     rates = setup.exposure.fold_changes(sums, constant)
     effects, promising = effect_columns(rates), log_p < np.log(WORTH_A_TEST_OF_SHAPE)
-    of_shape = setup.shape.log_pvalues(genes.tally, rates, detected / cells, promising)
+    shares = detected / cells
+    of_shape = setup.shape.log_pvalues(genes.tally, rates, shares, promising)
 
     # 6. Where the sides differ in depth, allow for what strata and thinning cannot make up for.
     if setup.thinned_by.any():
@@ -86,16 +86,16 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
 
     smallest = np.log(np.finfo(np.float64).tiny)
     return {
-        "emd": np.where(testable, emd, 0) * setup.bin_size,
-        "shift": np.where(testable, shift, 0) * setup.bin_size,
-        "emd_tested": np.where(testable, emd_tested, 0) * setup.bin_size,
+        "emd": emd,
+        "shift": shift,
+        "emd_tested": emd_tested,
         **effects,
-        "pct_group": detected[0] / cells[0],
-        "pct_reference": detected[1] / cells[1],
+        "pct_group": shares[0],
+        "pct_reference": shares[1],
         "zero_pvalue": np.exp(detection.log_p.clip(smallest)),
         "zeros": zeros_column,
         "shape_pvalue": np.exp(of_shape.clip(smallest)),
-        "weight": _power(detected.sum(0), cells),
+        "weight": _power(detecting, cells),
         "neg_log10_p": log_p / -np.log(10),
     }
 
