@@ -104,17 +104,22 @@ def planted(arguments):
 
 def silent(arguments):
     """A tenth of the genes rise thirtyfold with the drug in both genotypes, and are a hundred times lower in one."""
+    term, ours, theirs, _ = QUESTIONS["interaction"]
     for study in filter(lambda name: arguments.only in name, STUDIES):
         found = []
-        for seed in range(arguments.seeds or 6):
+        for seed in range(arguments.seeds or 12):
             adata, rng = annotated(study, seed), np.random.default_rng([seed, 1])
             lowered = rng.random(adata.n_vars) < scenarios.PLANTED_SHARE
             kept = np.where(adata.obs["genotype"], 1, 0.01) * np.where(adata.obs["drug"], 1, 1 / 30)
             adata.X = thin_counts(adata.X, np.ones(adata.n_obs, bool), kept, rng, lowered)
-            table = in_gene_order(adata, "genotype:drug", design="~ genotype * drug", reference=None)[lowered]
-            found.append([len(table), table["significant"].sum(), (table["pvalue"] < 0.01).mean()])
-        genes, calls, small = np.mean(found, 0)
-        yield {"study": study, "genes": genes, "called": calls, "p under 0.01": small, "met": small <= 0.015}
+            table = in_gene_order(adata, term, design=ours, reference=None)[lowered]
+            by_limma = limma_calls(adata, theirs, ["donor", "drug"], 1)[lowered]
+            found.append([len(table), table["significant"].sum(), (table["pvalue"] < 0.01).mean(), by_limma.sum()])
+        genes, calls, small, limma = np.mean(found, 0)
+        yield {
+            **{"study": study, "genes": genes, "called": calls, "p under 0.01": small},
+            **{"limma called": limma, "met": calls <= limma},
+        }
 
 
 def shuffled(arguments):
@@ -130,8 +135,8 @@ def kang(arguments):
     term, design = "condition:cell_type_predicted", "~ condition * cell_type_predicted"
     table = in_gene_order(adata, term, design=design, reference="CD4 T cells")
     for gene, row in table.loc[["CCL8", "CXCL10"]].iterrows():
-        figures = row[["log2fc", "log2fc_lower", "log2fc_upper", "pvalue", "padj", "zero_pvalue"]]
-        yield {"gene": gene, **figures, "met": row["significant"] and row["log2fc"] > 0}
+        figures = row[["log2fc", "log2fc_lower", "log2fc_upper", "pvalue", "padj"]]
+        yield {"gene": gene, **figures, "met": row["significant"] and row["change"] == "up"}
 
 
 if __name__ == "__main__":

@@ -48,5 +48,4 @@ class TestedTerm:
     def details(self) -> dict[str, Any]:
         """For a result to record."""
         points = [{"group": name, "values": own} for name, own in zip(*self.points[:2], strict=True)]
-        term = {"kind": str(self.kind), "variables": list(self.variables), "interaction": len(self.variables) > 1}
-        return {"term": term | {"points": points}}
+        return {"term": {"kind": str(self.kind), "variables": list(self.variables), "points": points}}

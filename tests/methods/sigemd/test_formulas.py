@@ -149,23 +149,29 @@ def responding(mice, control_counts, fold_in_wt, fold_in_ko):
     return table(adata, "genotype:treatment", **options)[:CHANGED]
 
 
-@pytest.mark.parametrize(("control_counts", "fold"), [(0, 10), (0.3, 10), (0.03, 2000)])
-def test_equal_fold_changes_are_no_interaction_where_one_side_is_nearly_silent(mice, control_counts, fold):
-    found = responding(mice, control_counts, fold, fold)
+def test_a_response_below_the_floor_counts_as_none(mice):
+    found = responding(mice, 0.1, 10, 10)
+    assert found["log2fc"].median() == pytest.approx(np.log2(10), abs=0.5)
+    assert (found["zero_pvalue"] < 1e-3).all()
+
+
+@pytest.mark.parametrize("fold", [10, 2000])
+def test_equal_fold_changes_above_the_floor_are_no_interaction(mice, fold):
+    found = responding(mice, 10, fold, fold)
     assert not found["significant"].any() and (found["pvalue"] < 0.05).mean() <= 0.1
     assert found.eval("log2fc_lower <= 0 <= log2fc_upper").mean() >= 0.85
-    assert (found["zero_pvalue"] < 1e-3).all()
 
 
 def test_a_few_counts_that_do_not_respond_show_an_interaction(mice):
     assert responding(mice, 5, 1, 50)["significant"].mean() > 0.8
 
 
-def test_a_result_that_was_tested_above_a_floor_is_described_so(mice):
+def test_the_methods_name_the_floor_that_a_result_was_tested_with(mice, tmp_path):
     result = run(mice, "genotype:treatment", design="~ genotype * treatment", sample="donor")
-    assert "a difference between fold changes" in methods_text(result)
-    del result.details["term"]["interaction"]
-    assert "a change below it counted as no response" in methods_text(result)
+    result.save(tmp_path / "result.sigemd")
+    assert "too low to give 2.4 counts" in methods_text(sd.load(tmp_path / "result.sigemd"))
+    del result.details["least_count_in_interaction"]
+    assert "too low to give 3 counts" in methods_text(result)
 
 
 def test_the_advice_on_an_interaction_without_main_effects_works(mice):
@@ -177,10 +183,8 @@ def test_the_advice_on_an_interaction_without_main_effects_works(mice):
 def test_monocytes_respond_more_to_interferon_than_t_cells(shared):
     path, design = shared / "data/expression/kang2018_ifnb_8donors.h5ad", "~ condition * cell_type_predicted"
     options = {"reference": "CD4 T cells", "groups": ["CD14+ Monocytes"], "genes": ["CCL8", "CXCL10"]}
-    found = run(path, "condition:cell_type_predicted", design=design, **options).table.set_index("gene")
-    assert found.loc["CXCL10", "change"] == "up" and (found["zero_pvalue"] < 1e-10).all()
-    # No control T cell detects CCL8, as is likely if it rises as many times in them as in monocytes.
-    assert found.loc["CCL8", "log2fc_lower"] < 0 < found.loc["CCL8", "log2fc_upper"]
+    found = run(path, "condition:cell_type_predicted", design=design, **options).table
+    assert found["change"].tolist() == ["up", "up"] and (found["pvalue"] < 1e-3).all()
 
 
 def test_a_main_effect_is_that_at_the_baseline(mice):

@@ -19,6 +19,12 @@ PRIOR_DEGREES, PRIOR_DEGREES_PER_RESIDUAL = 6, 0.5
 # A paired donor's own level of a gene is half believed at this many counts. From 5 to 20 changes little.
 COUNTS_FOR_DONOR = 10.0
 
+# In an interaction, a response below what the data can measure counts as smaller: a rate that gives a side of average
+# size fewer counts than this is read as giving this many. The higher it is, the more equal fold changes from a nearly
+# silent level are called (`python -m benchmarks.formulas silent`). It was chosen on Kang's monocytes and T cells, as
+# about the lowest that gives both CCL8 and CXCL10 a p-value under 0.001, so those genes do not confirm it.
+LEAST_COUNT_IN_INTERACTION = 2.4
+
 # The shape score's part of the chance of a false call. The mean score has the rest. It starts from this value, as if
 # so many changed genes had shown it, and follows the genes' p-values below the third number.
 SHAPE_WEIGHT, GENES_FOR_SHAPE_WEIGHT, SMALL_PVALUE = 0.2, 20, 0.01

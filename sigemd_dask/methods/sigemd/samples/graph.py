@@ -15,6 +15,7 @@ from sigemd_dask.methods.common.base import Columns, Findings, Graph, Job, Metho
 from sigemd_dask.methods.common.sample_use import sample_counts
 from sigemd_dask.methods.sigemd.depth.measuring import Depth
 from sigemd_dask.methods.sigemd.samples import distance
+from sigemd_dask.methods.sigemd.samples.constants import LEAST_COUNT_IN_INTERACTION
 from sigemd_dask.methods.sigemd.samples.setup import SampleSetup, set_up_and_learn
 from sigemd_dask.methods.sigemd.samples.steps import Learnt, estimate_mean, learn, learn_mean, test_samples
 from sigemd_dask.methods.sigemd.samples.sums import sum_units
@@ -125,6 +126,8 @@ def _findings(setup: SampleSetup, prepared: dict[int, Prepared], depth: Depth) -
     facts |= {"matched_group": cells[0], "matched_reference": cells[1]}
     facts |= {"thinned_to_group": kept[0], "thinned_to_reference": kept[1]}
     sized = any(study.learn_sizes for study in setup.studies.values())
-    details = depth.details | {"size_factors": sized} | ({} if design.term is None else design.term.details)
+    details = depth.details | {"size_factors": sized}
+    if design.term is not None:
+        details |= design.term.details | {"least_count_in_interaction": LEAST_COUNT_IN_INTERACTION}
     findings = Findings(depth.notes, setup.skipped, details, facts, samples=setup.uses)
     return with_normalization(findings, depth.levels)

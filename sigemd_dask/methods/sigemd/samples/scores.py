@@ -80,8 +80,10 @@ def mean_score(bulk: Pseudobulk, libraries: Libraries, testable: np.ndarray) -> 
     counts would have. For counts above a few this is the plain logarithm, whatever the fit.
     """
     counts, expected, cell_variance, dispersion = bulk
-    of_side, if_no_effect = _side_ratios(bulk, libraries)
-    is_measured = libraries.side_totals(counts) > 0
+    n_sides, total = libraries.sides.max() + 1, counts.sum(1, keepdims=True)
+    least = np.minimum(libraries.least_count * n_sides, total) / expected.sum(1, keepdims=True)
+    of_side, if_no_effect = (np.maximum(ratios, least) for ratios in _side_ratios(bulk, libraries))
+    is_measured = libraries.side_totals(counts) > least * libraries.side_totals(expected)
     ratio = of_side * _donor_ratios(counts, expected * of_side, libraries)
     fitted = np.maximum(expected * ratio, _MEANS[0])
     moments = np.interp(np.log(fitted), np.log(_MEANS), _MOMENTS)
@@ -111,7 +113,7 @@ def _side_ratios(bulk: Pseudobulk, libraries: Libraries) -> tuple[np.ndarray, np
 def _fit_margins(counts: np.ndarray, expected: np.ndarray, margins: list[np.ndarray]) -> np.ndarray:
     """Iterative proportional fitting: the factors on `expected` that give each margin's sets their counts.
 
-    They stay a product over the margins, however small: a floor on them would itself be an interaction.
+    They stay a product over the margins, however small, so that `least_count` is the only floor.
     """
     ratios = np.maximum(counts.sum(1, keepdims=True) / expected.sum(1, keepdims=True), TINY)
     for sets in [sets for sets in margins if sets.any()] * MARGIN_ROUNDS:

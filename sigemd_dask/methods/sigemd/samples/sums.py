@@ -21,7 +21,7 @@ from sigemd_dask.kernels.samples.sums import (
     set_totals,
 )
 from sigemd_dask.methods.sigemd.levels import CountLevels, Levels
-from sigemd_dask.methods.sigemd.samples.constants import SHAPE_MEAN_COUNT
+from sigemd_dask.methods.sigemd.samples.constants import LEAST_COUNT_IN_INTERACTION, SHAPE_MEAN_COUNT
 from sigemd_dask.methods.sigemd.samples.units import Pieces, Units
 
 # Genes are added up a few at a time, so that their histograms and sums take about this many bytes.
@@ -89,6 +89,7 @@ class Libraries:
     sign: np.ndarray  # as in Units
     sides: np.ndarray  # 0, 1...: the sets of units whose mean expression may differ greatly
     margins: list[np.ndarray]  # unions of sides, coded alike. With no effect, a gene's mean is a product over these.
+    least_count: float  # a rate that gives a side of average size fewer counts is raised to give this many
     depth: np.ndarray  # the sum of d
     depth_by_batch: np.ndarray  # units by batches
     depth_spread: np.ndarray  # the mean of d^2 over the squared mean of d
@@ -120,6 +121,7 @@ class Libraries:
             sign=units.sign,
             sides=sides,
             margins=margins,
+            least_count=LEAST_COUNT_IN_INTERACTION if points is not None and len(points.values[0]) > 1 else 0,
             depth=depth,
             depth_by_batch=by_batch,
             depth_spread=spread,

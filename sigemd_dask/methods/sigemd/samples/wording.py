@@ -10,12 +10,8 @@ TESTS = {
     Kind.COEFFICIENT: "each coefficient of {term!r} was tested",
     Kind.JOINT: "the coefficients of {term!r} were tested together",
 }
-INTERACTION = "An interaction was a difference between fold changes."
-# Some saved results were tested in this way, and must still be described truly.
-INTERACTION_ABOVE_FLOOR = (
-    "Expression too low to give 3 counts in all the cells of an average group was raised to that level, so a change "
-    "below it counted as no response."
-)
+# The floor of the saved results that do not record theirs.
+UNRECORDED_LEAST_COUNT = 3
 
 
 def by_regression(result: Recorded) -> bool:
@@ -49,7 +45,12 @@ def describe_samples(result: Recorded) -> Iterator[str]:
     elif options["sample"] is not None:
         yield "What differed among a sample's cells was compared within samples, and all else between them."
     if kind is not None and len(result.details["term"]["variables"]) > 1:
-        yield INTERACTION if "interaction" in result.details["term"] else INTERACTION_ABOVE_FLOOR
+        least = result.details.get("least_count_in_interaction", UNRECORDED_LEAST_COUNT)
+        yield (
+            "An interaction was a difference between fold changes above a floor: expression too low to give "
+            f"{least:g} counts in all the cells of an average group was raised to that level. So a change below it "
+            "counted as no response, and equal fold changes from a nearly silent level could be called."
+        )
     effect = "the fold change and 95% interval"
     if kind is Kind.JOINT:
         effect = "the fold change between the two points that differed most surely, with Scheffe's 95% interval"
