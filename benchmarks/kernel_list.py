@@ -23,7 +23,7 @@ SAMPLE = {KernelList.CELLS: None, KernelList.SAMPLES: "donor"}
 
 
 def current_list(listed):
-    """The kernels that have one signature for every kind of input: the one with most code, then from the last."""
+    """The kernels that have one signature for every kind of input, those with most code first."""
     called, first_run, compile_kernel = {}, [], Dispatcher.compile
 
     def record(kernel, signature):
@@ -36,13 +36,13 @@ def current_list(listed):
             sd.plan(source, "side", sample=SAMPLE[listed], threads=1).compute()
             first_run = first_run or list(called)
     kernels = [each for each in first_run if isinstance(cache_of(each), KernelCache) and len(each.signatures) == 1]
-    slowest = max(kernels, key=lambda each: cache_of(each).size_of(each.signatures[0], each.targetctx))
+    kernels.sort(key=lambda each: -cache_of(each).size_of(each.signatures[0], each.targetctx))
     entries = (
         {
             "kernel": f"{kernel.__module__}:{kernel.__name__}",
             "arguments": [describe_type(kind) for kind in kernel.signatures[0]],
         }
-        for kernel in dict.fromkeys([slowest, *reversed(kernels)])
+        for kernel in kernels
     )
     return "".join(f"{json.dumps(entry)}\n" for entry in entries)
 

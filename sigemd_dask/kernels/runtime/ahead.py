@@ -1,7 +1,7 @@
 """Share the compiling of a first run with other processes, since numba compiles one function at a time in each.
 
-A helper process compiles kernels into the cache, from which the run loads them. Helpers begin with the slowest, and go
-on from the last that the run needs. The run compiles whatever it needs that none has begun, so all finish together.
+A helper process compiles kernels into the cache, from which the run loads them. Helpers take the slowest first. The run
+compiles whatever it needs that none has begun, and takes others while it waits, so all finish together.
 
 A kernel's types are known only once it is called, so `make kernel-list` records them in lists. Nothing but time
 depends on a list, or on a helper: whatever is not in the cache is compiled when it is called.
@@ -39,7 +39,7 @@ _POLL_SECONDS = 0.1
 
 
 class KernelList(Enum):
-    """The kernels of one of the default's tests whose types are the same for any input, in the helpers' order."""
+    """The kernels of one of the default's tests whose types are the same for any input, slowest first."""
 
     CELLS = "cells"
     SAMPLES = "samples"
