@@ -97,6 +97,21 @@ def test_a_large_reference_in_stretches_gives_the_test_of_its_single_values(monk
     np.testing.assert_allclose(rows["neg_log10_p"], two_groups(x, y, method="d3e")["neg_log10_p"], rtol=2e-3, atol=2e-3)
 
 
+@pytest.mark.parametrize("test", ["cvm", "ks"])
+def test_groups_that_do_not_detect_a_gene_get_what_they_would_alone(test):
+    rng, sizes = np.random.default_rng(0), {"a": 10, "b": 10, "c": 10 + d3e.REMEMBERED_SIZES, "d": 10, "control": 200}
+    side = np.repeat(list(sizes), list(sizes.values()))
+    values = rng.lognormal(0, 1, (len(side), 6)) * (rng.random((len(side), 6)) < 0.3)
+    values[side != "control", :4] = 0
+    data = annotated(np.column_stack([values, np.ones(len(side))]), kind=side)
+    result = run(data, method="d3e", test=test, reference="control", scale="normalized")
+    for group in "abcd":
+        rows = rows_of(result, data, group).iloc[:-1]
+        alone = two_groups(values[side == group], values[side == "control"], method="d3e", test=test)
+        for column in ("statistic", "pvalue"):
+            np.testing.assert_allclose(rows[column], alone[column], rtol=1e-12)
+
+
 @pytest.mark.parametrize(("n", "m"), [(12, 1500), (1500, 12), (60, 90)])
 @pytest.mark.parametrize("decimals", [0, 1, 8])
 def test_kolmogorov_smirnov_counts_the_labellings_that_reach_its_gap(n, m, decimals):

@@ -17,6 +17,8 @@ from sigemd_dask.kernels.runtime.compiling import lean_entry, lean_kernel
 
 # A reference of so many times the group's cells is taken in stretches. Shorter ones would cost more than they save.
 LARGE_REFERENCE = 8
+# Groups of one size that do not detect a gene have one outcome. It is remembered for so many sizes.
+REMEMBERED_SIZES = 256
 
 
 class Comparisons(NamedTuple):
@@ -44,6 +46,7 @@ class _Room(NamedTuple):
     reference_starts: np.ndarray
     reference: Reference
     floats: np.ndarray
+    last_undetected: np.ndarray  # by the group's size: the segment, and the comparison
 
 
 def compare_distributions(segments: Segments, comparisons: Comparisons, use_largest_gap: bool) -> Outcomes:
@@ -58,6 +61,7 @@ def compare_distributions(segments: Segments, comparisons: Comparisons, use_larg
         reference_starts=np.empty(longest, np.int64),
         reference=Reference.with_room(longest, min(longest, comparisons.m.max(initial=0, where=in_stretches) + 1)),
         floats=np.empty(max(2 * longest, LUMP_ROOM)),
+        last_undetected=np.full((REMEMBERED_SIZES, 2), -1),
     )
     _test_segments(segments, comparisons, use_largest_gap, in_stretches, room, outcomes)
     return outcomes
@@ -86,6 +90,13 @@ def _test_segments(
         for number in range(first, stop):
             slot, n, m = comparisons.slot[number], comparisons.n[number], comparisons.m[number]
             of_group = room.ranks[room.slot_starts[slot] : room.slot_starts[slot + 1]]
+            if len(of_group) == 0:
+                last = room.last_undetected[n % REMEMBERED_SIZES]
+                if last[0] == segment and comparisons.n[last[1]] == n:
+                    for column in outcomes:
+                        column[number, gene] = column[last[1], gene]
+                    continue
+                last[0], last[1] = segment, number
             has_stretches = in_stretches[number] and not against_rest
             if has_stretches and not is_summed:
                 sum_values(room.reference, values, m if use_largest_gap else LUMP * m)
