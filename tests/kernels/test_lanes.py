@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numba import njit
+from scipy.special import log_ndtr
 
+from sigemd_dask.kernels.common import float32
 from sigemd_dask.kernels.common.elementary import exp, log, log1p
 from sigemd_dask.kernels.runtime.lanes import BUNDLE, bundles, convert, count_true, fused, lane_of, where
 from sigemd_dask.kernels.sigemd.emd import levels_as_bins, measure_distances
@@ -103,3 +105,22 @@ def test_a_fit_gets_the_same_bits_alone_as_in_a_bundle():
     for gene, (coefficients, covariance, _) in enumerate(zip(*fit(slice(None)), strict=True)):
         np.testing.assert_array_equal(fit([gene]).coefficients[0], coefficients)
         np.testing.assert_array_equal(fit([gene]).covariances[0], covariance)
+
+
+@njit(error_model="numpy")
+def apply_in_float32(x, found):
+    for bundle in range(len(bundles(x))):
+        own, results = bundles(x)[bundle], bundles(found)
+        results[0, bundle], results[1, bundle] = float32.exp(own), float32.expm1(own)
+        results[2, bundle], results[3, bundle] = float32.log(abs(own)), float32.log1p(max(own, -0.99))
+        results[4, bundle] = float32.log_normal_tail(own)
+
+
+def test_functions_in_float32_keep_their_relative_precision():
+    rng = np.random.default_rng(0)
+    x = (rng.choice([-1, 1], 200 * BUNDLE) * 10 ** rng.uniform(-12, 1.9, 200 * BUNDLE)).astype(np.float32)
+    found, exact = np.empty((5, len(x)), np.float32), x.astype(float)
+    apply_in_float32(x, found)
+    expected = np.exp(exact), np.expm1(exact), np.log(abs(exact)), np.log1p(np.maximum(x, -0.99).astype(float))
+    np.testing.assert_allclose(found[:4], expected, rtol=5e-6)
+    np.testing.assert_allclose(found[4], log_ndtr(-exact), atol=4e-3)

@@ -76,7 +76,7 @@ def shuffled_p(strata, permutations, rng):
 def three_valued_log_p(values, group, reference):
     """Exact for any number of cells, by summing over the group's cells in the first two values."""
     group, pooled = np.array(group), np.add(group, reference)
-    first, second = np.meshgrid(np.arange(pooled[0] + 1), np.arange(pooled[1] + 1))
+    first, second = np.meshgrid(*(np.arange(min(cells, group.sum()) + 1) for cells in pooled[:2]))
     tables = np.stack([first, second, group.sum() - first - second], -1).reshape(-1, 3)
     tables = tables[(tables[:, 2] >= 0) & (tables[:, 2] <= pooled[2])]
 
@@ -220,3 +220,22 @@ def test_tail_of_a_gene_with_rare_outliers_far_above_and_far_below(sizes):
         if -9 < log_p(strata) < -5:
             ratios.append(math.exp(log_p(strata)) / drawn_p(strata, 600_000))
     assert 1 / 1.5 < min(ratios) <= max(ratios) < 1.5
+
+
+@pytest.mark.parametrize(
+    ("group", "reference"),
+    [
+        ((5_000_000, 130, 20), (5_000_000, 40, 5)),
+        ((20_000_000, 20, 12), (20_000_000, 2, 1)),
+        ((30, 8, 4), (30_000_000, 300_000, 40_000)),
+    ],
+)
+def test_far_tail_among_millions_of_cells(group, reference):
+    """Single precision holds whole numbers only up to 17 million, and sums over so many cells must not cancel."""
+    values, pooled = (0, 5, 8), np.add(group, reference)
+    bars = np.array(list(zip(group, pooled, strict=True)), BAR)
+    histograms = Histograms(np.array([0, 3]), np.int32([ZEROS, *values[1:]]), bars, np.array([0, 1]))
+    tested = histograms, levels_as_bins(histograms, True), np.eye(1, BUNDLE, dtype=bool)
+    exact = three_valued_log_p((0, 3, 8), group[::-1], reference[::-1])
+    assert exact < -10
+    assert COMPUTED.test(*tested).make_accurate().log_p[0, 0] == pytest.approx(exact, abs=math.log(2))

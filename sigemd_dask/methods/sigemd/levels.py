@@ -4,18 +4,16 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import betainc
 
 from sigemd_dask.io.dataset import GeneBlock, Survey
 from sigemd_dask.kernels.common.scales import to_linear
 from sigemd_dask.kernels.sigemd.tally import count_levels, lowest_counts, middle_counts
+from sigemd_dask.kernels.sigemd.thinning import tabulate_thinning
 
 # A value on a bin's upper edge belongs to that bin in spite of rounding.
 EDGE_TOLERANCE = 1e-7
 # Enough for any 64-bit count.
 MOST_COUNT_LEVELS = 1000
-COUNTS_PER_LEVEL = 4
-NEGLIGIBLE_DEVIATIONS = 10
 # In log2. Scaling such levels is right to within 1%.
 FINE_LEVEL = 0.025
 
@@ -58,17 +56,9 @@ class CountLevels:
     def thinnings(self, keep_chances: np.ndarray) -> np.ndarray:
         """For each chance of keeping a count, the binomial probability that one level becomes another."""
         lowest = self._lowest_counts()
-        highest = lowest[1:] - 1
-        thinnings = np.zeros((len(keep_chances), len(highest), len(highest)), np.float32)
-        # A level stands for counts from all over its range: its middle alone would leave gaps, or round one way.
-        for position in (np.arange(COUNTS_PER_LEVEL) + 0.5) / COUNTS_PER_LEVEL:
-            counts = np.floor(lowest[:-1] + position * np.diff(lowest))[:, None]
-            for number, chance in enumerate(keep_chances):
-                distance = (highest - counts * chance) / np.sqrt(counts * chance * (1 - chance) + 1)
-                below = ((distance > 0) | (highest >= counts)).astype(np.float64)
-                rows, columns = np.nonzero((np.abs(distance) < NEGLIGIBLE_DEVIATIONS) & (highest < counts))
-                below[rows, columns] = betainc(counts[rows, 0] - highest[columns], highest[columns] + 1, 1 - chance)
-                thinnings[number] += np.diff(below, prepend=0) / COUNTS_PER_LEVEL
+        thinnings = np.zeros((len(keep_chances), len(lowest) - 1, len(lowest) - 1), np.float32)
+        for keep, chances in zip(keep_chances, thinnings, strict=True):
+            tabulate_thinning(lowest, keep, np.zeros(len(chances)), chances)
         return thinnings
 
     def typical_counts(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from benchmarks import calibration, scenarios
 from benchmarks.calibration import calls
@@ -174,6 +175,16 @@ def test_thinning_keeps_the_mean_of_large_counts():
     np.testing.assert_allclose(expected.sum(1), 1, 1e-5)
     for start, stop in ((0, 32), (32, 64), (64, 128), (1024, 2048)):
         assert means[start:stop].mean() == pytest.approx(0.7 * typical[start:stop].mean(), rel=1e-3)
+
+
+@pytest.mark.parametrize("keep", [0.001, 0.3, 0.9998])
+def test_thinning_has_the_binomial_chances(keep):
+    chances = CountLevels(None, 1e7).thinnings(np.array([keep]))[0]
+    lowest = lowest_counts(len(chances))
+    counts = np.floor(lowest[:-1, None] + np.diff(lowest)[:, None] * [1 / 8, 3 / 8, 5 / 8, 7 / 8])
+    below = stats.binom.cdf(lowest[1:] - 1, counts[..., None], keep).mean(1)
+    np.testing.assert_allclose(chances.cumsum(1), below, atol=2e-3)
+    np.testing.assert_allclose(chances.cumsum(1)[:100], below[:100], atol=1e-6)
 
 
 def test_a_few_designed_values_are_not_taken_for_normalized_counts():

@@ -25,6 +25,8 @@ from sigemd_dask.kernels.sigemd.null.tilt import log_partition, solve_tilt
 # For each kind and sign of L, one tilt to the observed T, and one short of it for tables whose D changes sign.
 TILTS = 8
 SHORT_OF = 0.65
+# From this coherence on, hardly any D changes sign.
+AS_ONE = 0.8
 MOST_DRAWS = 4096
 
 # The tilts are solved together, one in each lane.
@@ -46,15 +48,21 @@ def weighted_space(table: Contingency) -> WeightedSpace:
 
 @lean_kernel
 def weighted_log_p(
-    margins: Margins, threshold: float, span: float, state: int, space: WeightedSpace, drawn: np.ndarray
+    margins: Margins,
+    threshold: float,
+    span: float,
+    coherence: float,
+    state: int,
+    space: WeightedSpace,
+    drawn: np.ndarray,
 ) -> float:
     """log P(T >= threshold), or -inf if no tilt could be tabulated or no draw reached it."""
     median = _median_column(margins.columns)
-    mixture, log_scale = _prepare_tilts(margins, median, threshold, span, space)
+    mixture, log_scale = _prepare_tilts(margins, median, threshold, span, coherence, space)
     if not len(mixture):
         return -math.inf
     # Far out, a p-value only ranks genes.
-    tolerance = 0.1 if log_scale > -15 else 0.25
+    tolerance = 0.125 if log_scale > -3 else 0.1 if log_scale > -15 else 0.25
     sums = sums_of_squares = convert(batches(drawn)[0] * 0, np.float32)
     total, draws = 0.0, 0
     while draws < MOST_DRAWS:
@@ -77,7 +85,7 @@ def weighted_log_p(
 
 @lean_kernel
 def _prepare_tilts(
-    margins: Margins, median: int, threshold: float, span: float, space: WeightedSpace
+    margins: Margins, median: int, threshold: float, span: float, coherence: float, space: WeightedSpace
 ) -> tuple[np.ndarray, float]:
     """The tilts that are worth their draws, and the log of a bound on the heaviest tail."""
     tails, shares, kinds = bundles(_TAILS)[0], bundles(_SHARES)[0], bundles(_KINDS)[0]
@@ -88,12 +96,14 @@ def _prepare_tilts(
     targets = min(reach, threshold) * shares
     targets = max(min(targets, reach - span / 2), 0.25 * targets)
     wanted = (reach >= SHORT_OF * threshold) & (kinds <= (0 < median < len(margins.columns) - 1))
+    in_reach = wanted & (shares == 1) & (reach * (1 + 1e-5) >= threshold)
+    if coherence > AS_ONE and count_true(in_reach):
+        wanted &= (shares == 1) | (reach < threshold)
     thetas = solve_tilt(table, wanted, tails, targets, null).theta
     log_norms = log_partition(table, thetas)
 
     # Chernoff's bound on what lies beyond each tilt. A tail that is negligible beside the heaviest is left out.
     log_bounds, full = where(wanted, log_norms - thetas * targets, -INFINITY), wanted & (shares == 1)
-    in_reach = full & (reach * (1 + 1e-5) >= threshold)
     heaviest, log_scale = where(in_reach if count_true(in_reach) else full, log_bounds, -INFINITY), -math.inf
     for lane in range(TILTS):
         log_scale = max(log_scale, lane_of(heaviest, lane))

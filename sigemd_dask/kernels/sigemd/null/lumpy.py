@@ -53,7 +53,7 @@ def _settle(
         if threshold <= 0:
             log_p = 0.0
         elif found.quality[place] == LUMPY:
-            log_p = _lumpy_log_p(margins, threshold, found.tables[place], found.span[place], log_p, seed, space)
+            log_p = _lumpy_log_p(margins, threshold, found, place, seed, space)
         if log_p < -7:
             log_p = max(log_p, log_p_of_observed(margins))
         found.log_p[place], found.quality[place] = min(log_p, 0.0), ACCURATE
@@ -61,9 +61,15 @@ def _settle(
 
 @lean_kernel
 def _lumpy_log_p(
-    margins: Margins, threshold: float, tables: float, span: float, estimate: float, seed: int, space: _Space
+    margins: Margins, threshold: float, found: Estimates, place: tuple[int, int], seed: int, space: _Space
 ) -> float:
-    """By the quickest way that works. `estimate` is the log p of a smooth curve."""
+    """By the quickest way that works."""
+    estimate, tables, span, coherence = (
+        found.log_p[place],
+        found.tables[place],
+        found.span[place],
+        found.coherence[place],
+    )
     # Its own stream, apart from that of a run with permutations.
     state, hits, draws = ~margin_digest(margins, seed), 0, 0
     if tables > VERY_FEW_TABLES:
@@ -71,7 +77,9 @@ def _lumpy_log_p(
             hits, draws = _draw_plainly(margins, threshold, state, int(EXCEEDANCES / COMMON), space.draws)
             if _are_enough(hits, draws):
                 return math.log((hits + 1) / (draws + 1))
-        weighted = weighted_log_p(margins, threshold, span, scramble(state), space.weighted, space.draws.drawn)
+        weighted = weighted_log_p(
+            margins, threshold, span, coherence, scramble(state), space.weighted, space.draws.drawn
+        )
         if weighted > -math.inf:
             return weighted
     if tables <= FEW_TABLES:

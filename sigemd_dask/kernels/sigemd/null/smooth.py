@@ -142,7 +142,9 @@ def _far_log_p(
             if side == 0 and count_true(solved & doubted):
                 cells = where(solved, tilted_cells(table), ZERO)
         log_p = log_add(log_p, where(in_reach & (z < math.inf), log_normal_tail(z), -INFINITY))
-        # The other tail is about e^(-skewness y^3 / 3) of this one, unless this one nears its end.
-        wanted &= (abs(null.skewness) * y * y * y < 3 * LIGHTER_TAIL) | (size > reach / 2)
+        # The other tail is about e^(-skewness y^3 / 3) of this one. That fails where this one nears its end, and
+        # matters where they are alike and so far out that the higher odd cumulants count.
+        alike = (abs(null.skewness) * y * y * y < 3 * LIGHTER_TAIL) & ~moments_suffice(0.75 * y, null)
+        wanted &= (alike & (log_p > LOG_P_RANKS_ONLY)) | (size > reach / 2)
         z, tail = z + abs(null.skewness) * (y * y - 1) / 3, -tail
     return log_p, cells
