@@ -3,7 +3,7 @@
 T is |L| if all D_b have one sign, and larger if they do not. With S their summed deviations, and all in units of L's
 deviation, S is 1 where they move as one. A T of t is then as rare as an |L| of
 
-    y = t - 3.2 (S - 1)^2 / (t^2 + 0.7)
+    y = t - 0.44 S (S - 1) / ((t / S)^2 + 0.32)
 
 The numbers were fitted to normal D with the covariances of 450 tables, for t from 0.6 to 9, where p errs by 10%.
 """
@@ -33,8 +33,8 @@ def least_true_log_p(rough: np.ndarray) -> np.ndarray:
 @lean_kernel
 def equivalent_size(observed: Observed, null: Moments) -> Lanes:
     """y"""
-    t, apart = observed.total / null.deviation, observed.deviations / null.deviation - 1
-    return t - 3.2 * apart * apart / (t * t + 0.7)
+    t, s = observed.total / null.deviation, max(observed.deviations / null.deviation, 1.0)
+    return t - 0.44 * s * (s - 1) / (t * t / (s * s) + 0.32)
 
 
 @lean_kernel

@@ -72,8 +72,7 @@ def _estimate(
         log_p, is_large = rough_log_p(observed, null)
         y = equivalent_size(observed, null)
         near = moments_suffice(y, null) | (y < 2)
-        smooth = (null.effective_cells >= SMOOTH_CELLS) | ((null.effective_cells >= LUMPY_CELLS) & (y < 2))
-        doubtful = wanted & ~is_large & ~(near & smooth)
+        doubtful = wanted & ~is_large & ~(near & (null.effective_cells >= SMOOTH_CELLS))
         quality = where(doubtful, ROUGH, ACCURATE)
         if far and count_true(doubtful):
             tables, span = tables_at_most(table, doubtful, FEW_TABLES), lattice_span(table, doubtful)
@@ -109,7 +108,7 @@ def _look_closely(
     irregular = (tables <= FEW_TABLES) | (ends.stratum_cells < CELLS_IN_SMALL_STRATA) | (to_the_end > NEAR_THE_END)
     irregular |= outliers
     lumpy = (null.effective_cells < LUMPY_CELLS) | (tables <= VERY_FEW_TABLES)
-    lumpy = wanted & (lumpy | ((null.effective_cells < SMOOTH_CELLS) & irregular))
+    lumpy = wanted & (lumpy | ((null.effective_cells < SMOOTH_CELLS) & (standard >= 2) & irregular))
 
     # Far out, more of the group's cells take part than the null expects, and they may be enough after all.
     log_p, curved = rough, wanted & ~near & (~lumpy | ((tables > FEW_TABLES) & (standard > FAR_OUT)))
