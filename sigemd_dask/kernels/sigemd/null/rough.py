@@ -38,6 +38,12 @@ def equivalent_size(observed: Observed, null: Moments) -> Lanes:
 
 
 @lean_kernel
+def half_step(observed: Observed, null: Moments, span: Lanes) -> Lanes:
+    """A tail on a lattice starts half a step early. T's excess over L blurs the lattice, and then half of that fits."""
+    return max(span - (observed.deviations - null.deviation), span / 2) / 2
+
+
+@lean_kernel
 def moments_suffice(y: Lanes, null: Moments) -> Lanes:
     """Whether the fifth cumulant's term in log p is small, y deviations out."""
     return y * y * y * y * y < 3 * null.effective_cells * math.sqrt(null.effective_cells)
@@ -48,14 +54,13 @@ def rough_log_p(observed: Observed, null: Moments) -> tuple[Lanes, Lanes]:
     """Also returns where it is accurate enough for being large."""
     # With two occupied bins L moves in equal steps. Each tail then starts half a step before its first value.
     in_steps = observed.deviations < null.deviation * (1 + 1e-4)
-    step = where(in_steps, observed.deviations * observed.deviations / observed.variances, ONE) / null.deviation
+    span = where(in_steps, observed.deviations * observed.deviations / observed.variances, ONE)
+    step, early = span / null.deviation, half_step(observed, null, span) / null.deviation
     y = equivalent_size(observed, null)
     opposite = where(in_steps, np.floor(2 * y / step + 1 - 1e-3) * step - y, y)
     skewness, trusted = where(observed.signed < 0, -null.skewness, null.skewness), moments_suffice(y, null)
     beyond_gamma = where(trusted, null.excess_kurtosis - 1.5 * skewness * skewness, ZERO)
-    log_p = log_add(
-        _log_tail(y - step / 2, skewness, beyond_gamma), _log_tail(opposite - step / 2, -skewness, beyond_gamma)
-    )
+    log_p = log_add(_log_tail(y - early, skewness, beyond_gamma), _log_tail(opposite - early, -skewness, beyond_gamma))
     differs = observed.total > 1e-5 * null.deviation
     log_p = where(differs, min(log_p, 0.0), ZERO)
     smooth = (null.effective_cells >= LUMPY_CELLS) | (in_steps & (null.effective_cells >= 1))

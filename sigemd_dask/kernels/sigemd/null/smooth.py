@@ -15,7 +15,7 @@ from sigemd_dask.kernels.sigemd.emd import Binning
 from sigemd_dask.kernels.sigemd.histogram import Histograms
 from sigemd_dask.kernels.sigemd.null.contingency import Contingency, Observed, load_table, observe, table_room
 from sigemd_dask.kernels.sigemd.null.moments import Extremes, Moments, extremes, lattice_span, moments, tables_at_most
-from sigemd_dask.kernels.sigemd.null.rough import LUMPY_CELLS, equivalent_size, moments_suffice, rough_log_p
+from sigemd_dask.kernels.sigemd.null.rough import LUMPY_CELLS, equivalent_size, half_step, moments_suffice, rough_log_p
 from sigemd_dask.kernels.sigemd.null.tilt import saddlepoint, tilted_cells
 
 # How good a p-value is: final; from the moments, where they do not suffice; from a curve that the null does not follow;
@@ -115,7 +115,7 @@ def _look_closely(
     if count_true(curved):
         one_sided = observed.total > min(ends.reach_up, ends.reach_down)
         doubted = curved & lumpy & ~irregular & one_sided & (ends.stratum_cells >= SMOOTH_CELLS)
-        of_curve, cells = _far_log_p(table, curved, doubted, equivalent_size(observed, null), null, ends, span)
+        of_curve, cells = _far_log_p(table, curved, doubted, observed, null, ends, span)
         # Tables in which the group takes from both long tails weigh up to as much as those that the curve counts.
         of_curve = min(of_curve + where(outliers, ONE, ZERO) * (math.log(2) / 2), 0.0)
         ranks_only = curved & (of_curve > -math.inf) & (of_curve < LOG_P_RANKS_ONLY)
@@ -127,9 +127,10 @@ def _look_closely(
 
 @lean_kernel
 def _far_log_p(
-    table: Contingency, wanted: Lanes, doubted: Lanes, y: Lanes, null: Moments, ends: Extremes, span: Lanes
+    table: Contingency, wanted: Lanes, doubted: Lanes, observed: Observed, null: Moments, ends: Extremes, span: Lanes
 ) -> tuple[Lanes, Lanes]:
-    """log P(|L| >= y deviations) and, in the doubted lanes, the effective cells that far out."""
+    """log P(T >= observed) and, in the doubted lanes, the effective cells that far out."""
+    y, early = equivalent_size(observed, null), half_step(observed, null, span)
     size, tail = y * null.deviation, where(null.skewness >= 0, ONE, -ONE)
     log_p, z, cells = zeros() - INFINITY, zeros() + INFINITY, zeros()
     for side in range(2):
@@ -137,7 +138,7 @@ def _far_log_p(
         in_reach = size <= reach * (1 + 1e-5)
         solved = wanted & in_reach
         if count_true(solved):
-            z = where(solved, saddlepoint(table, solved, tail, min(size, reach) - span / 2, null, span), z)
+            z = where(solved, saddlepoint(table, solved, tail, min(size - early, reach - span / 2), null, span), z)
             if side == 0 and count_true(solved & doubted):
                 cells = where(solved, tilted_cells(table), ZERO)
         log_p = log_add(log_p, where(in_reach & (z < math.inf), log_normal_tail(z), -INFINITY))
