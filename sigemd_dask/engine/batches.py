@@ -4,6 +4,7 @@ A block takes some tens of milliseconds, since it must fit in memory. Scheduling
 about 3 ms in the one process that all workers share, so a dozen workers would wait for it.
 """
 
+import math
 import pickle
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -15,7 +16,11 @@ import cloudpickle
 from dask.task_spec import List, Task, TaskRef
 
 MOST_BLOCKS = 12
+# What is left for each thread when that is handed out at once.
+LAST_BLOCKS = 3
 _BATCH = "batch"
+# The scheduler then hands each to the idlest worker. It would keep a few tasks where their per-cell arrays lie.
+_QUEUED: dict[str, Any] = {"_data_producer": True}
 
 
 def with_batches(graph: dict[Any, Any], outputs: Iterable[Any], threads: int) -> tuple[dict, list[Hashable]]:
@@ -36,14 +41,14 @@ def with_batches(graph: dict[Any, Any], outputs: Iterable[Any], threads: int) ->
     stand_ins: dict[Hashable, Task] = {}
     for (name, _, *reduction), keys in alike.items():
         for own in _shrinking_runs(keys, threads):
-            if len(own) == 1 and reduction:
+            if len(keys) == 1 or (len(own) == 1 and reduction):
                 continue
             batch, blocks = (name, _BATCH, next(numbers), len(own)), List(*map(graph.pop, own))
             if reduction:
-                graph[batch] = Task(batch, list, blocks)
+                graph[batch] = Task(batch, list, blocks, **_QUEUED)
                 stand_ins |= {key: Task(None, getitem, TaskRef(batch), place) for place, key in enumerate(own)}
             else:
-                graph[batch], asked[batch] = Task(batch, _pack, own, blocks), None
+                graph[batch], asked[batch] = Task(batch, _pack, own, blocks, **_QUEUED), None
     for key, task in graph.items():
         if not stand_ins.keys().isdisjoint(getattr(task, "dependencies", ())):
             graph[key] = task.substitute(stand_ins)
@@ -51,10 +56,14 @@ def with_batches(graph: dict[Any, Any], outputs: Iterable[Any], threads: int) ->
 
 
 def _shrinking_runs(keys: list[Any], threads: int) -> Iterator[list[Any]]:
+    """In rounds of a run for each thread. A round takes half of what is left, and the last one all of it."""
     while keys:
-        size = min(MOST_BLOCKS, max(1, len(keys) // (2 * threads)))
-        yield keys[:size]
-        keys = keys[size:]
+        is_last = len(keys) <= LAST_BLOCKS * threads
+        taken = len(keys) if is_last else min(MOST_BLOCKS, math.ceil(len(keys) / (2 * threads))) * threads
+        runs = min(threads, taken)
+        # Neighbours cost alike, so they are dealt out in turn.
+        yield from (keys[first:taken:runs] for first in range(runs))
+        keys = keys[taken:]
 
 
 def batch_size(key: Any) -> int:

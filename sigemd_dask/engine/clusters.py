@@ -33,6 +33,10 @@ BETTER_DEFAULTS = {
     "distributed.scheduler.allowed-failures": 10,
     # Every process checks its event loop 50 times a second, which takes 2% of a core.
     "distributed.admin.tick.interval": "500ms",
+    # Sampling its tasks' stacks 100 times a second takes a worker's time, and the GIL from its tasks.
+    "distributed.worker.profile.interval": "100ms",
+    # These figures are only for the dashboard, and take a millisecond in each scheduler, nanny and worker.
+    "distributed.admin.system-monitor.interval": "2s",
 }
 REFILL_SECONDS = 5.0
 

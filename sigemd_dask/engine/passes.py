@@ -71,7 +71,8 @@ class Engine:
         self._comparisons = comparisons
         self.footprint = Footprint(dataset.n_cells, 0)
         costs = dataset.survey.entries[dataset.selected_genes] + comparisons * ENTRIES_PER_TEST
-        even_share = int(costs.sum()) // FEWEST_BLOCKS
+        # With some slack, since blocks fall short of the budget, and one more would leave all other threads idle.
+        even_share = int(costs.sum() / (FEWEST_BLOCKS - 0.5))
         largest = max(BLOCK_ENTRIES, ENTRIES_PER_CELL_IN_MEMORY * dataset.n_cells * dataset.in_memory)
         self._usual_budget = block_entries or min(largest, max(SMALLEST_BLOCK, even_share))
         self._budget = block_entries or self._fitting_budget()

@@ -23,7 +23,8 @@ from sigemd_dask.kernels.runtime.ahead import KernelList, compile_ahead
 QUIET_SECONDS = 2.0
 LOG_INTERVAL_SECONDS = 30.0
 ASKING_SECONDS = 1.0
-RESULTS_AT_ONCE = 16
+# Fetching costs the client about 3 ms however few the results are, so one waits a little for others.
+RESULTS_AT_ONCE, FETCHING_SECONDS = 16, 0.5
 # A cluster's work begins with its first worker, and must leave tasks for the others.
 THREADS_THAT_MAY_COME = 128
 _UNFINISHED = ("waiting", "no-worker", "queued", "processing")
@@ -164,7 +165,7 @@ def _run_on(
     vigil, asked = Vigil(), time.monotonic()
     try:
         while pending:
-            finished = _take(ready)
+            finished = _take(ready, min(RESULTS_AT_ONCE, len(pending)))
             for future, result in zip(finished, client.gather(finished, direct=direct), strict=True):
                 for key, value in unpack(future.key, result):
                     deliver(key, value)
@@ -189,11 +190,14 @@ def _run_on(
             future.release()
 
 
-def _take(ready: queue.SimpleQueue) -> list[Any]:
+def _take(ready: queue.SimpleQueue, most: int) -> list[Any]:
     finished: list[Any] = []
     with suppress(queue.Empty):
-        while len(finished) < RESULTS_AT_ONCE:
-            finished.append(ready.get(block=not finished, timeout=ASKING_SECONDS))
+        finished.append(ready.get(timeout=ASKING_SECONDS))
+        deadline = time.monotonic() + FETCHING_SECONDS
+        # An error is raised at once.
+        while len(finished) < most and finished[-1].status == "finished":
+            finished.append(ready.get(timeout=max(0, deadline - time.monotonic())))
     return finished
 
 

@@ -1,3 +1,4 @@
+import math
 from operator import add
 
 import dask
@@ -5,7 +6,7 @@ from dask.task_spec import List, Task, TaskRef
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sigemd_dask.engine.batches import MOST_BLOCKS, batch_size, unpack, with_batches
+from sigemd_dask.engine.batches import LAST_BLOCKS, MOST_BLOCKS, batch_size, unpack, with_batches
 
 
 @given(st.integers(1, 300), st.integers(1, 40))
@@ -18,7 +19,8 @@ def test_batches_give_every_output_once_and_leave_each_thread_work(blocks, threa
     assert len(results) == len(graph)
     assert dict(results) == {setup: 100, "sum": 101, **{("test", part): 100 + part for part in range(blocks)}}
     sizes = [size for size in map(batch_size, keys) if size]
-    assert all(size == 1 or size <= min(MOST_BLOCKS, blocks / threads / 2) for size in sizes)
+    assert all(size <= max(LAST_BLOCKS, min(MOST_BLOCKS, math.ceil(blocks / threads / 2))) for size in sizes)
+    assert len(keys) >= min(blocks, threads)
     assert len(sizes) <= blocks / MOST_BLOCKS + 10 * threads
 
 
