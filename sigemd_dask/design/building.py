@@ -47,7 +47,7 @@ def make_design(
         if column is not None and column.name == groupby.name:
             raise InputError(f"{option} and groupby both name {groupby.name!r}; give {option} another column.")
     labelled = encode(groupby)
-    single_level = Factor(np.broadcast_to(np.int32(0), len(groupby)), ("",))
+    single_level = Factor.uniform(len(groupby))
     level = single_level if within is None else encode(within)
     batches = single_level if batch is None else encode(batch)
     samples = None if sample is None else encode(sample)

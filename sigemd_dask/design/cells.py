@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from sigemd_dask.errors import InputError, examples
-from sigemd_dask.io.cells.labels import Factor, missing_texts
+from sigemd_dask.io.cells.labels import Factor, missing_texts, sum_by_code
 from sigemd_dask.notes import Omission
 
 
@@ -25,16 +25,15 @@ class UsedCells:
             self._reasons.append(f"{count:,} {'cell' if count == 1 else 'cells'} {reason}")
 
     def leave_out_unlabelled(self, column: pd.Series, factor: Factor) -> None:
-        unlabelled = factor.codes < 0
+        if not (unlabelled := factor.codes < 0).any():
+            return
         texts = missing_texts(column[self.mask & unlabelled])
         taken = f" ({examples(texts)} counts as none; rename it if it is a real label)" if texts else ""
         self.leave_out(unlabelled, f"with no {column.name!r} label{taken}")
 
     def count(self, codes: np.ndarray, size: int) -> np.ndarray:
-        """The used cells of each code. In runs, since np.bincount copies what it is given to 64 bits."""
-        step = max(2**18, size)
-        runs = (slice(start, start + step) for start in range(0, len(codes), step))
-        return sum((np.bincount(codes[run][self.mask[run]], minlength=size) for run in runs), np.zeros(size, np.int64))
+        """The used cells of each code."""
+        return sum_by_code(codes if self.mask.all() else np.where(self.mask, codes, -1), size)
 
 
 def refuse_pseudobulk(samples: Factor, population: np.ndarray, used: np.ndarray, column: object) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from sigemd_dask.design.terms import TestedTerm
 from sigemd_dask.errors import InputError
-from sigemd_dask.io.cells.labels import Factor
+from sigemd_dask.io.cells.labels import Factor, sum_by_code
 
 REST = "rest"
 FEWEST_CELLS = 2
@@ -75,6 +75,8 @@ class Design:
     @cached_property
     def population(self) -> np.ndarray:
         """For each cell, level * groups + group, or -1 if it is left out."""
+        if len(self.within.labels) == 1:
+            return self.group.codes.astype(np.int32, copy=False)
         return np.where(self.used, self.within.codes * len(self.group.labels) + self.group.codes, -1).astype(np.int32)
 
     @property
@@ -83,8 +85,7 @@ class Design:
 
     def population_sums(self, values: np.ndarray | None = None) -> np.ndarray:
         """Sum a value of each cell, or count the cells, by population."""
-        weights = None if values is None else values[self.used]
-        return np.bincount(self.population[self.used], weights, self.n_populations)
+        return sum_by_code(self.population, self.n_populations, values)
 
     def side_sums(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Turn sums by population (the first axis) into sums by comparison, for the group and the reference."""

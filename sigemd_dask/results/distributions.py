@@ -69,9 +69,11 @@ class Distributions:
     ) -> "Distributions":
         """Holds a few numbers for each cell, and not the dataset, whose temporary store must be free to go."""
         dataset, positions = job.dataset, job.dataset.selected_genes
-        totals = dataset.survey.total if job.true_depth is None else job.true_depth
+        totals = None
+        if normalization is None and dataset.scale == "counts":
+            totals = dataset.survey.total if job.true_depth is None else job.true_depth
         units = None if dataset.given is None else dataset.survey.unit
-        cells = partial(_cells_of, job.design, normalization, units, totals if dataset.scale == "counts" else None)
+        cells = partial(_cells_of, job.design, normalization, units, totals)
         genes = genes.assign(position=positions, entries=dataset.survey.entries[positions])
         return cls(genes, dataset.as_given.scale, bin_size or DEFAULT_BIN_SIZE, origin, cells)
 

@@ -158,7 +158,8 @@ class BlockTable:
     @cached_property
     def _by_name(self) -> np.ndarray:
         # Names break the last ties, so that the order of the input's genes leaves no trace.
-        return np.argsort(self.layout.genes["gene"].to_numpy(object), kind="stable")
+        names = self.layout.genes["gene"].tolist()
+        return np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
 
     def _labels(self, rows: Sequence[Row], genes: np.ndarray) -> dict[str, Callable[[], pd.Series]]:
         makers = {name: partial(_texts, labels, genes) for name, labels in self.layout.genes.items()}

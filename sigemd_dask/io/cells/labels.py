@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ MISSING = frozenset(
 _PLAIN_NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _MARKED_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}([,. ][0-9]{3})+([.,][0-9]+)?")
 _MOST_STRAY_VALUES = 3
+CELLS_IN_PIECE = 2**15
 
 
 class Factor(NamedTuple):
@@ -26,6 +27,32 @@ class Factor(NamedTuple):
 
     codes: np.ndarray
     labels: tuple[str, ...]
+
+    @classmethod
+    def uniform(cls, n_cells: int, code: int = 0, labels: tuple[str, ...] = ("",)) -> "Factor":
+        """With one code for all cells, which takes no memory."""
+        return cls(np.broadcast_to(np.int32(code), n_cells), labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """NumPy would write out a uniform factor's code for every cell."""
+        if len(self.codes) and self.codes.strides == (0,):
+            return Factor.uniform, (len(self.codes), int(self.codes[0]), self.labels)
+        return Factor, tuple(self)
+
+
+def pieces_of_cells(n_cells: int, fewest: int = 0) -> Iterator[slice]:
+    """An atlas's array takes longer to allocate than to compute, while the temporaries of a piece stay in the cache."""
+    step = max(CELLS_IN_PIECE, fewest)
+    return (slice(start, start + step) for start in range(0, n_cells, step))
+
+
+def sum_by_code(codes: np.ndarray, size: int, values: np.ndarray | None = None, power: int = 1) -> np.ndarray:
+    """For each code below `size`, count its cells, or sum a power of their values. Negative codes are left out."""
+    sums = np.zeros(size + 1, np.int64 if values is None else np.float64)
+    for piece in pieces_of_cells(len(codes), size):
+        weights = None if values is None else values[piece] ** power
+        sums += np.bincount(np.maximum(codes[piece] + 1, 0), weights, size + 1)
+    return sums[1:]
 
 
 def label_text(label: object) -> str:

@@ -39,9 +39,9 @@ def make_estimator(job: Job, covariates: Sequence[str]) -> Delayed:
     return mean_estimator(job, depth, shared, BIN_SIZE)
 
 
-def shared_covariates(job: Job, names: Sequence[str]) -> Delayed:
-    """The task that gives these columns as Covariates, or None if there are none."""
-    return job.engine.share("covariates", read_covariates(job.dataset.obs, names, job.design) if names else None)
+def shared_covariates(job: Job, names: Sequence[str]) -> Delayed | None:
+    """The task that gives these columns as Covariates, if there are any."""
+    return job.engine.share("covariates", read_covariates(job.dataset.obs, names, job.design)) if names else None
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class CellEstimator:
 
     @classmethod
     def of(cls, design: Design, depth: Depth, covariates: Covariates | None) -> "CellEstimator":
-        subgroups = adjusted_subgroups(design, covariates)
+        subgroups = adjusted_subgroups(design, covariates, depth.subgroups)
         exposure = Exposure.of(subgroups, depth.exposures, depth.composition)
         return cls(design, depth.levels, cell_records(subgroups.of_cell, subgroups.of_cell, depth.exposures), exposure)
 

@@ -17,9 +17,11 @@ from sigemd_dask.methods.common.tuning import IMBALANCE_LEFT, UNLIKE
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
 
 
-def adjusted_subgroups(design: Design, covariates: Covariates | None) -> Subgroups:
-    """By batches within which the covariates hardly vary."""
-    return Subgroups.of(design if covariates is None else replace(design, batch=_cross_batches(design, covariates)))
+def adjusted_subgroups(design: Design, covariates: Covariates | None, unadjusted: Subgroups | None) -> Subgroups:
+    """By batches within which the covariates hardly vary. `unadjusted` are the design's own, if they are at hand."""
+    if covariates is None:
+        return unadjusted or Subgroups.of(design)
+    return Subgroups.of(replace(design, batch=_cross_batches(design, covariates)))
 
 
 def _cross_batches(design: Design, covariates: Covariates) -> Factor:

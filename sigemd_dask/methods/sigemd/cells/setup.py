@@ -21,7 +21,6 @@ from sigemd_dask.methods.sigemd.cells.slots import make_slots
 from sigemd_dask.methods.sigemd.cells.strata import Matching, align, cut_strata
 from sigemd_dask.methods.sigemd.depth.effects import Exposure
 from sigemd_dask.methods.sigemd.depth.measuring import Depth
-from sigemd_dask.methods.sigemd.depth.profiles import DepthProfiles
 from sigemd_dask.methods.sigemd.stages import with_normalization
 from sigemd_dask.methods.sigemd.tallies import RUN_SIZE, Tallied, Tallier, cell_records, join_runs, places_in_runs
 
@@ -92,13 +91,12 @@ class Setup(Tallier):
 
 
 def make_setup(design: Design, depth: Depth, covariates: Covariates | None, bin_size: float, seed: int) -> Setup:
-    subgroups = adjusted_subgroups(design, covariates)
+    subgroups = adjusted_subgroups(design, covariates, depth.subgroups)
     log_depth = np.zeros(len(design.used)) if depth.log_depth is None else depth.log_depth + np.log2(depth.median)
-    profiles = DepthProfiles.of(subgroups, log_depth)
-    unlike_depths = profiles.differ_in_more_than_location() & depth.can_thin
-
     alignment = align(subgroups, log_depth, depth.can_thin, depth.composition)
     grid = make_slots(subgroups, log_depth, alignment.offset)
+    profiles = grid.profiles
+    unlike_depths = profiles.differ_in_more_than_location() & depth.can_thin
     matching = cut_strata(subgroups, alignment, grid, depth.levels)
     stratum_depths = matching.log_depths - profiles.medians()[matching.comparison]
     return Setup(
@@ -110,7 +108,7 @@ def make_setup(design: Design, depth: Depth, covariates: Covariates | None, bin_
         binnings=make_binnings(
             depth.levels, int(matching.strata.scalings.max()) + 1, stratum_depths, matching.comparison, bin_size
         ),
-        exposure=Exposure.of(subgroups, depth.exposures, depth.composition),
+        exposure=Exposure.of(subgroups, depth.exposures, depth.composition, profiles if depth.can_thin else None),
         shape=ShapeTest.of(grid.uses, profiles, alignment, depth.levels, unlike_depths),
         thinned_by=np.abs(np.log2(matching.kept[:, GROUP] / matching.kept[:, REFERENCE])),
         unlike_depths=unlike_depths,

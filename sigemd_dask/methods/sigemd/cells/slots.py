@@ -6,11 +6,11 @@ A slot is the cells of one subgroup at one step of depth. Where a reference is "
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from sigemd_dask.io.cells.labels import pieces_of_cells, sum_by_code
 from sigemd_dask.kernels.sigemd.histogram import GROUP, REFERENCE
 from sigemd_dask.kernels.sigemd.tally import Slots
-from sigemd_dask.methods.sigemd.depth.profiles import STEP, steps_of
+from sigemd_dask.methods.sigemd.depth.profiles import STEP, DepthProfiles, steps_of
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups, expand_ranges
 
 
@@ -30,11 +30,12 @@ class SlotGrid(NamedTuple):
     slots: Slots
     uses: SlotUses
     fixed_side: np.ndarray  # of each contrast: the side whose depths the other side's are aligned to
+    profiles: DepthProfiles
 
 
 def make_slots(subgroups: Subgroups, log_depth: np.ndarray, offset: np.ndarray) -> SlotGrid:
     """`offset` is by how much each contrast's group must move down in log2 depth to meet its reference."""
-    contrasts, used = subgroups.contrasts, subgroups.of_cell >= 0
+    contrasts = subgroups.contrasts
     rest = contrasts.reference < 0
     # The smaller side moves, whichever is the reference. So a shared control stays whole, and exchanging the
     # sides changes nothing.
@@ -47,17 +48,8 @@ def make_slots(subgroups: Subgroups, log_depth: np.ndarray, offset: np.ndarray) 
     moved_by = np.where(group_moves, offset, -offset)
 
     # A move by part of a step splits the slots of the side that moves.
-    subgroup, depth = subgroups.of_cell[used], log_depth[used]
-    step = steps_of(depth)
     cuts = np.unique((moved + moved_by / STEP % 1)[moved_by != 0])
-    keys = (subgroup * (np.ptp(step) + 1) + step - step.min()) * (len(cuts) + 1)
-    keys += np.searchsorted(cuts, subgroup + (depth / STEP + 0.5 - step), "right")
-    slot_of_cell = np.full(len(used), -1, np.int32)
-    slot_of_cell[used] = slot = pd.factorize(keys, sort=True)[0]
-    sizes = np.bincount(slot)
-    depths = np.bincount(slot, depth) / sizes
-    owner = np.empty(len(sizes), np.int32)
-    owner[slot] = subgroup
+    slot_of_cell, owner, sizes, depths = _own_slots(subgroups, log_depth, cuts)
 
     # The pools' slots follow those of the subgroups.
     pool, step = subgroups.pool[owner], steps_of(depths)
@@ -88,4 +80,33 @@ def make_slots(subgroups: Subgroups, log_depth: np.ndarray, offset: np.ndarray) 
         step=np.where(moves, aligned, plain),
         log_depth=plain * STEP,
     )
-    return SlotGrid(slot_of_cell, slots, uses, np.where(group_moves, REFERENCE, GROUP))
+    profiles = DepthProfiles.of_sets(subgroups, owner, step, sizes)
+    return SlotGrid(slot_of_cell, slots, uses, np.where(group_moves, REFERENCE, GROUP), profiles)
+
+
+def _own_slots(subgroups: Subgroups, log_depth: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each cell's slot, and each slot's subgroup, cells and mean log depth.
+
+    A cut is a subgroup plus the share of a step at which all its steps are split. Cells are counted in a table with a
+    row for each part of a subgroup and a column for each step. Its last row is for the cells that are left out.
+    """
+    lowest, highest = steps_of(np.array([log_depth.min(), log_depth.max()])).tolist()
+    numbers, n_steps = np.arange(len(subgroups.sizes)), highest - lowest + 1
+    size = (len(numbers) + len(cuts) + 1) * n_steps
+    places = np.empty(len(log_depth), np.int32)
+    for piece in pieces_of_cells(len(places)):
+        row, step = subgroups.of_cell[piece], steps_of(log_depth[piece])
+        if len(cuts):
+            row = row + np.searchsorted(cuts, row + (log_depth[piece] / STEP + 0.5 - step), "right")
+        places[piece] = row * n_steps + (step - lowest)
+
+    sizes, sums = sum_by_code(places, size), sum_by_code(places, size, log_depth)
+    occupied = np.flatnonzero(sizes)
+    row, step = np.divmod(occupied, n_steps)
+    owner = np.searchsorted(numbers + np.searchsorted(cuts, numbers, "right"), row, "right") - 1
+    order = np.lexsort((row, step, owner))
+    occupied, slots = occupied[order], np.full(size, -1, np.int32)
+    slots[occupied] = np.arange(len(occupied))
+    for piece in pieces_of_cells(len(places)):
+        places[piece] = slots.take(places[piece])
+    return places, owner[order].astype(np.int32), sizes[occupied], sums[occupied] / sizes[occupied]

@@ -53,7 +53,8 @@ def align(subgroups: Subgroups, log_depth: np.ndarray, can_thin: bool, compositi
         composition: for each comparison, log2 of how much deeper its group is than its depths say.
     """
     comparison = subgroups.contrasts.comparison
-    sizes, sums, squares = (subgroups.side_sums(subgroups.sum_cells(log_depth**power)) for power in range(3))
+    sizes = subgroups.side_sums(subgroups.sizes)
+    sums, squares = (subgroups.side_sums(subgroups.sum_cells(log_depth, power)) for power in (1, 2))
     means = sums / sizes
     variance = (squares - sums * means).sum(0).clip(0) / np.maximum(sizes.sum(0) - 2, 1)
 

@@ -8,11 +8,9 @@ import math
 
 import numpy as np
 import pandas as pd
-from dask.delayed import Delayed
 
 from sigemd_dask.io.dataset import Dataset, GeneBlock
 from sigemd_dask.kernels.sigemd.depth_sums import subgroup_moments
-from sigemd_dask.methods.common.base import Job
 from sigemd_dask.methods.common.tuning import BEST_DETECTED, CONSENSUS_SPREAD, EVIDENT, YARDSTICKS
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
 from sigemd_dask.methods.sigemd.levels import Levels
@@ -37,14 +35,7 @@ def yardstick_genes(dataset: Dataset, most: int = YARDSTICKS, among: int = BEST_
     return np.sort(drawn[entries[drawn] >= max(fewest, 1)])
 
 
-def measure_composition(job: Job, levels: Delayed, genes: np.ndarray, is_panel: Delayed | bool) -> Delayed:
-    """The task that gives, for each comparison, the log2 ratio of group to reference in an unchanged gene."""
-    subgroups = job.engine.call("subgroups", Subgroups.of, job.shared_design)
-    ratios = job.engine.map_genes("yardsticks", _log_ratios, levels, subgroups, genes=genes)
-    return job.engine.call("composition", _common_shifts, ratios, len(job.design.comparisons), is_panel)
-
-
-def _log_ratios(block: GeneBlock, levels: Levels, subgroups: Subgroups) -> np.ndarray:
+def log_ratios(block: GeneBlock, levels: Levels, subgroups: Subgroups) -> np.ndarray:
     """The log2 ratio of mean normalised values (NaN for a rare gene), its variance, and the detecting cells.
 
     Each is comparisons by genes.
@@ -66,7 +57,8 @@ def _log_ratios(block: GeneBlock, levels: Levels, subgroups: Subgroups) -> np.nd
     return np.stack([logs[0] - logs[1], relative.sum(0) / np.log(2) ** 2 + 1e-12, detected.sum(0)]).astype(np.float32)
 
 
-def _common_shifts(blocks: list[np.ndarray], n_comparisons: int, is_panel: bool) -> np.ndarray:
+def common_shifts(blocks: list[np.ndarray], n_comparisons: int, is_panel: bool) -> np.ndarray:
+    """For each comparison, the log2 ratio of group to reference in an unchanged gene, from the `log_ratios`."""
     shifts = np.zeros(n_comparisons)
     # A few comparisons at a time, to keep the sorted copies small.
     for run in np.array_split(np.arange(n_comparisons), n_comparisons // 128 + 1) if blocks else ():

@@ -40,11 +40,17 @@ class Exposure:
     composition: np.ndarray  # by comparison: how many times deeper its group is than it seems
 
     @classmethod
-    def of(cls, subgroups: Subgroups, depths: np.ndarray, composition: np.ndarray | None = None) -> "Exposure":
-        """`composition` is in log2."""
-        median = 2.0 ** DepthProfiles.of(subgroups, np.log2(depths)).medians()
+    def of(
+        cls,
+        subgroups: Subgroups,
+        depths: np.ndarray,
+        composition: np.ndarray | None = None,
+        profiles: DepthProfiles | None = None,
+    ) -> "Exposure":
+        """`composition` is in log2. `profiles` are those of these depths, if they are at hand."""
+        median = 2.0 ** (profiles or DepthProfiles.of(subgroups, np.log2(depths))).medians()
         factors = np.ones(len(median)) if composition is None else 2.0**composition
-        return cls(subgroups, subgroups.sum_cells(depths), subgroups.sum_cells(depths**2), median, factors)
+        return cls(subgroups, subgroups.sum_cells(depths), subgroups.sum_cells(depths, 2), median, factors)
 
     def narrowed(self, comparisons: range) -> "Exposure":
         subgroups = self.subgroups.narrowed(comparisons)

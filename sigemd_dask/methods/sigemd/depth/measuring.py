@@ -19,8 +19,9 @@ from sigemd_dask.kernels.common.survey import DOMINANT_MARGIN_COUNTS, DOMINANT_S
 from sigemd_dask.kernels.sigemd.depth_sums import entries_over
 from sigemd_dask.methods.common.base import Job
 from sigemd_dask.methods.common.tuning import FEW_GENES, MANY_GENES
-from sigemd_dask.methods.sigemd.depth.composition import measure_composition, yardstick_genes
-from sigemd_dask.methods.sigemd.depth.panels import is_panel, panel_evidence
+from sigemd_dask.methods.sigemd.depth.composition import common_shifts, log_ratios, yardstick_genes
+from sigemd_dask.methods.sigemd.depth.panels import detect_panel
+from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
 from sigemd_dask.methods.sigemd.levels import BinLevels, CellCounts, CountLevels, Levels
 
 PANEL_NOTE = (
@@ -52,6 +53,7 @@ class Depth:
     left_out: tuple[str, ...] = ()  # the genes that some total lacks, in part or whole
     composition: np.ndarray | None = None  # for each comparison, log2 of how much deeper its group is than it seems
     scattered: bool = False  # as in CellCounts
+    subgroups: Subgroups | None = None  # the design's, if the composition was measured in them
 
     @classmethod
     def unmatched(cls, levels: BinLevels, totals: np.ndarray, used: np.ndarray) -> "Depth":
@@ -60,8 +62,16 @@ class Depth:
         )
 
     def matched_by(self, source: DepthSource, depths: np.ndarray, used: np.ndarray) -> "Depth":
-        median = float(np.median(depths[used]))
-        return replace(self, source=source, log_depth=np.log2(np.where(used, depths / median, 1)), median=median)
+        return self.matched_at(source, depths, used, _median(depths[used]))
+
+    def matched_at(self, source: DepthSource, depths: np.ndarray, used: np.ndarray, median: float) -> "Depth":
+        relative = np.divide(depths, median, dtype=np.float64)
+        relative[~used] = 1
+        return replace(self, source=source, log_depth=np.log2(relative, out=relative), median=median)
+
+    def __sizeof__(self) -> int:
+        """Tells a scheduler to run the next task where these arrays lie, and not to move them."""
+        return sum(array.nbytes for array in (self.exposures, self.log_depth, self.levels.factors) if array is not None)
 
     @property
     def can_thin(self) -> bool:
@@ -106,20 +116,21 @@ def measure_depth(job: Job, match_depth: bool, bin_size: float) -> Delayed:
 
     suspects = np.flatnonzero(dataset.survey.dominated)
     dominant = engine.map_genes("dominant-genes", _dominant_counts, counts, dataset.n_genes, genes=suspects)
-    named = dict(zip(suspects.tolist(), dataset.var.index[suspects].astype(str), strict=True))
+    names = dataset.var.index[suspects].astype(str).to_numpy(object)
+    counts = engine.call("remaining-counts", _without_dominant, counts, dominant, suspects, names)
     yardsticks = yardstick_genes(dataset)
-    counts = engine.call("remaining-counts", _without_dominant, counts, dominant, engine.share("suspects", named))
-    panel = engine.call("panel", is_panel, panel_evidence(job, counts, yardsticks), dataset.n_genes)
+    panel = detect_panel(job, counts, yardsticks)
     return _composed(job, engine.call("depth", _depth_of_counts, counts, survey, panel), yardsticks, panel)
 
 
 def _composed(job: Job, depth: Delayed, yardsticks: np.ndarray, panel: Delayed | bool) -> Delayed:
     if job.design.replicates is not None:  # the test between samples measures each sample's composition itself
         return depth
-    levels = job.engine.call("levels", getattr, depth, "levels")
-    return job.engine.call(
-        "composed-depth", _with_composition, depth, measure_composition(job, levels, yardsticks, panel)
-    )
+    engine = job.engine
+    levels = engine.call("levels", getattr, depth, "levels")
+    subgroups = engine.call("subgroups", Subgroups.of, job.shared_design)
+    ratios = engine.map_genes("yardsticks", log_ratios, levels, subgroups, genes=yardsticks)
+    return engine.call("composition", _with_composition, depth, subgroups, ratios, panel)
 
 
 def _cell_counts(design: Design, survey: Survey, scattered: bool) -> CellCounts:
@@ -134,7 +145,8 @@ def _dominant_counts(block: GeneBlock, counts: CellCounts, n_genes: int) -> tupl
     """
     values = block.values
     # Among few genes a large share is ordinary.
-    limits = np.where(counts.used, max(DOMINANT_SHARE, 10 / n_genes) * counts.totals + DOMINANT_MARGIN_COUNTS, np.inf)
+    limits = max(DOMINANT_SHARE, 10 / n_genes) * counts.totals + DOMINANT_MARGIN_COUNTS
+    limits[~counts.used] = np.inf
     entries = np.flatnonzero(entries_over(block.cells, values, limits))
     cells, values = block.cells[entries], values[entries].astype(np.float64)
     genes = block.genes[np.unique(np.searchsorted(block.indptr, entries, "right") - 1)]
@@ -142,13 +154,14 @@ def _dominant_counts(block: GeneBlock, counts: CellCounts, n_genes: int) -> tupl
 
 
 def _without_dominant(
-    counts: CellCounts, dominant: list[tuple[np.ndarray, np.ndarray, np.ndarray]], names: dict[int, str]
+    counts: CellCounts, dominant: list[tuple[np.ndarray, ...]], suspects: np.ndarray, names: np.ndarray
 ) -> CellCounts:
-    totals = counts.totals.copy()
-    for _, cells, amounts in dominant:
-        np.subtract.at(totals, cells, amounts)
-    left_out = sorted(names[gene] for genes, _, _ in dominant for gene in genes.tolist())
-    return replace(counts, totals=totals.clip(1), left_out=tuple(left_out))
+    if not dominant:
+        return replace(counts, totals=counts.totals.clip(1))
+    genes, cells, amounts = map(np.concatenate, zip(*dominant, strict=True))
+    totals = counts.totals - np.bincount(cells, amounts, len(counts.totals))
+    left_out = sorted(names[np.searchsorted(suspects, genes)])
+    return replace(counts, totals=np.maximum(totals, 1, out=totals), left_out=tuple(left_out))
 
 
 def _depth_of_counts(counts: CellCounts, survey: Survey, panel: bool) -> Depth:
@@ -163,17 +176,26 @@ def _depth_of_counts(counts: CellCounts, survey: Survey, panel: bool) -> Depth:
 
 
 def _given_depth(counts: CellCounts, survey: Survey, totals: np.ndarray, source: DepthSource) -> Depth:
-    used, totals = counts.used, np.where(counts.used, totals, 1)
-    levels = CountLevels(np.median(totals[used]) / totals, float(survey.largest[used].max()))
-    return Depth(source, levels, totals, scattered=counts.scattered).matched_by(source, totals, used)
+    used = counts.used
+    totals, median = totals if used.all() else np.where(used, totals, 1), _median(totals[used])
+    levels = CountLevels(median / totals, float(survey.largest.max(where=used, initial=0)))
+    return Depth(source, levels, totals, scattered=counts.scattered).matched_at(source, totals, used, median)
 
 
-def _with_composition(depth: Depth, composition: np.ndarray) -> Depth:
+def _median(values: np.ndarray) -> float:
+    """Reorders the values. NumPy's own selects three ranks, which takes several times as long as one."""
+    middle = len(values) // 2
+    values.partition(middle)
+    return (float(values[middle]) + float(values[: len(values) - middle].max())) / 2
+
+
+def _with_composition(depth: Depth, subgroups: Subgroups, ratios: list[np.ndarray], panel: bool) -> Depth:
     # A true total is trusted, since the genes at hand cannot tell whether they all rose or the others fell.
     if depth.source is DepthSource.NORMALIZATION:
         return depth
     levels = depth.levels.finely_divided() if isinstance(depth.levels, BinLevels) else depth.levels
-    return replace(depth, levels=levels, composition=composition)
+    composition = common_shifts(ratios, subgroups.n_comparisons, panel)
+    return replace(depth, levels=levels, composition=composition, subgroups=subgroups)
 
 
 def _depth_of_values(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from dask.delayed import Delayed
 
+from sigemd_dask.io.cells.labels import pieces_of_cells
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.methods.common.base import Job
 from sigemd_dask.methods.common.tuning import (
@@ -42,11 +43,16 @@ class _RowSums(NamedTuple):
 
     @classmethod
     def of(cls, counts: CellCounts) -> "_RowSums":
-        sums = counts.totals[counts.used]
-        logs = np.log(sums)
-        logs -= (centre := float(np.average(logs, weights=sums)))
-        facts = len(sums), sums.sum(), (sums**2).sum(), ((sums * logs) ** 2).sum(), logs.mean()
-        return cls(np.where(counts.used, counts.totals, 0), centre, *facts, logs.std() <= STEADY_SUMS)
+        moments = np.zeros((3, 3))  # the sums of d^i (log d)^j
+        for piece in pieces_of_cells(len(counts.used)):
+            sums = counts.totals[piece][counts.used[piece]]
+            logs, ones = np.log(sums), np.ones(len(sums))
+            moments += np.inner([ones, sums, sums**2], [ones, logs, logs**2])
+        (cells, of_logs, of_squared_logs), (total, weighted, _), squares = moments
+        centre, mean = weighted / total, of_logs / cells
+        are_steady = of_squared_logs / cells - mean**2 <= STEADY_SUMS**2
+        facts = int(cells), total, squares[0], squares @ [centre**2, -2 * centre, 1], mean - centre, are_steady
+        return cls(counts.totals if cells == len(counts.used) else counts.totals * counts.used, centre, *facts)
 
     def products(self, block: GeneBlock) -> np.ndarray:
         """Genes by 6: the sums of 1, x, x l, x d l^2, x^2 and x^2 l^2 over each gene's counts x in the used cells."""
@@ -63,17 +69,20 @@ class _RowSums(NamedTuple):
         return found
 
 
-def panel_evidence(job: Job, counts: Delayed, genes: np.ndarray) -> list[Delayed]:
-    if not HANDFUL_OF_GENES < job.dataset.n_genes <= MANY_GENES:
-        return []
-    sums = job.engine.call("row-sums", _RowSums.of, counts)
-    return job.engine.map_genes("panel-evidence", _strays_and_dispersions, sums, genes=genes)
+def detect_panel(job: Job, counts: Delayed, genes: np.ndarray) -> Delayed | bool:
+    """Whether the matrix is a panel, or the task that tells where the number of its genes does not."""
+    engine, n_genes = job.engine, job.dataset.n_genes
+    if not HANDFUL_OF_GENES < n_genes <= MANY_GENES:
+        return n_genes <= HANDFUL_OF_GENES
+    sums = engine.call("row-sums", _RowSums.of, counts)
+    evidence = engine.map_genes("panel-evidence", _strays_and_dispersions, sums, genes=genes)
+    return engine.call("panel", _is_panel, evidence, n_genes)
 
 
-def is_panel(evidence: list[np.ndarray], n_genes: int) -> bool:
+def _is_panel(evidence: list[np.ndarray], n_genes: int) -> bool:
     strays, dispersions = np.concatenate([np.empty((2, 0)), *evidence], 1)
     if not len(strays):
-        return n_genes <= HANDFUL_OF_GENES
+        return False
     return bool(strays.mean() > STRAY_SHARE and (n_genes < FEW_GENES or np.median(dispersions) > VARIABLE_DISPERSION))
 
 

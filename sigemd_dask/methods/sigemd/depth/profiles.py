@@ -26,9 +26,15 @@ class DepthProfiles:
     @classmethod
     def of(cls, subgroups: Subgroups, log_depth: np.ndarray) -> "DepthProfiles":
         used = subgroups.of_cell >= 0
-        steps = steps_of(log_depth[used])
+        return cls.of_sets(subgroups, subgroups.of_cell[used], steps_of(log_depth[used]))
+
+    @classmethod
+    def of_sets(
+        cls, subgroups: Subgroups, subgroup: np.ndarray, steps: np.ndarray, sizes: np.ndarray | None = None
+    ) -> "DepthProfiles":
+        """From sets of cells that each lie in one subgroup and at one step. Without `sizes`, each is one cell."""
         lowest, n_steps = steps.min(), np.ptp(steps) + 1
-        cells = np.bincount(subgroups.of_cell[used] * n_steps + steps - lowest, None, len(subgroups.sizes) * n_steps)
+        cells = np.bincount(subgroup * n_steps + steps - lowest, sizes, len(subgroups.sizes) * n_steps).astype(np.int64)
         return cls(subgroups, subgroups.side_sums(cells.reshape(-1, n_steps)), (lowest + np.arange(n_steps)) * STEP)
 
     def medians(self) -> np.ndarray:

@@ -13,6 +13,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from sigemd_dask.design import Design
+from sigemd_dask.io.cells.labels import sum_by_code
 
 
 class Contrasts(NamedTuple):
@@ -50,9 +51,9 @@ class Subgroups:
         contrasts = Contrasts(*(column[two_sided] for column in (comparison, own, other, pool[own])))
         return cls(of_cell, sizes, pool, population, contrasts, len(design.comparisons))
 
-    def sum_cells(self, values: np.ndarray) -> np.ndarray:
-        """Sum a value of each cell by subgroup."""
-        return np.bincount(self.of_cell + 1, values, len(self.sizes) + 1)[1:]
+    def sum_cells(self, values: np.ndarray, power: int = 1) -> np.ndarray:
+        """Sum a power of each cell's value by subgroup."""
+        return sum_by_code(self.of_cell, len(self.sizes), values, power)
 
     def side_sums(self, sums: np.ndarray) -> np.ndarray:
         """Turn sums by subgroup (the first axis) into sides by contrasts."""
@@ -95,16 +96,20 @@ class Subgroups:
 
 def _number_subgroups(design: Design) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's subgroup, and each subgroup's key, (level * batches + batch) * groups + group, and size."""
-    key_of_cell = design.within.codes.astype(np.int64)
-    for factor in (design.batch, design.group):  # in place, since an atlas waits for this one task
-        key_of_cell *= len(factor.labels)
-        key_of_cell += factor.codes
-    key_of_cell[~design.used] = -1
-    codes, found = pd.factorize(key_of_cell, size_hint=1)
-    order = np.argsort(found)[np.count_nonzero(found < 0) :]
-    numbers = np.full(len(found), -1, np.int32)
+    if len(design.within.labels) == len(design.batch.labels) == 1:
+        codes, keys = design.group.codes, np.arange(len(design.group.labels))
+    else:
+        key_of_cell = design.within.codes.astype(np.int64)
+        for factor in (design.batch, design.group):  # in place, since an atlas waits for this one task
+            key_of_cell *= len(factor.labels)
+            key_of_cell += factor.codes
+        key_of_cell[~design.used] = -1
+        codes, keys = pd.factorize(key_of_cell, size_hint=1)
+    sizes, order = sum_by_code(codes, len(keys)), np.argsort(keys)
+    order = order[(keys[order] >= 0) & (sizes[order] > 0)]
+    numbers = np.full(len(keys) + 1, -1, np.int32)
     numbers[order] = np.arange(len(order))
-    return numbers[codes], found[order], np.bincount(codes)[order]
+    return numbers[codes], keys[order], sizes[order]
 
 
 def expand_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

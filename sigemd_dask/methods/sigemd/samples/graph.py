@@ -60,12 +60,12 @@ class MeanEstimator:
         return setup.stacked(estimates)
 
 
-def mean_estimator(job: Job, depth: Delayed, covariates: Delayed, bin_size: float) -> Delayed:
+def mean_estimator(job: Job, depth: Delayed, covariates: Delayed | None, bin_size: float) -> Delayed:
     """The task that gives a MeanEstimator."""
     return job.engine.call("estimator", MeanEstimator, *set_up_and_learn(job, depth, covariates, bin_size, learn_mean))
 
 
-def sample_graph(method: Method, job: Job, depth: Delayed, covariates: Delayed, bin_size: float) -> Graph:
+def sample_graph(method: Method, job: Job, depth: Delayed, covariates: Delayed | None, bin_size: float) -> Graph:
     compile_ahead_if_here(KernelList.SAMPLES)
     engine = job.engine
     setup, learnt = set_up_and_learn(job, depth, covariates, bin_size, learn)

@@ -60,7 +60,7 @@ class SampleSetup:
 
 
 def set_up_and_learn(
-    job: Job, depth: Delayed, covariates: Delayed, bin_size: float, learn: Learner
+    job: Job, depth: Delayed, covariates: Delayed | None, bin_size: float, learn: Learner
 ) -> tuple[Delayed, Delayed]:
     """The tasks that give the SampleSetup, and what `learn` makes of the short pass for each comparison."""
     engine, design = job.engine, job.design
