@@ -124,7 +124,9 @@ def middle_counts(n_levels: int) -> np.ndarray:
 def tally_genes(entries: Entries, cells: np.ndarray, slots: Slots) -> Tally:
     spans, n_slots, widths = entries.spans, len(slots.owner), _widths(entries.spans, entries.levels)
     sizes, by_bundle = spans[:, 1] - spans[:, 0], (-1, BUNDLE)
-    room = 2 * int(np.minimum(sizes.reshape(by_bundle).sum(1), widths.reshape(by_bundle).max(1) * n_slots).sum()) + 1
+    # A slot has no more rows than its bundle has levels, and all slots no more than it has entries.
+    of_kinds = widths.reshape(by_bundle).max(1) * [[n_slots], [slots.count - n_slots]]
+    room = int(np.minimum(of_kinds, sizes.reshape(by_bundle).sum(1)).sum()) + 1
     tally = Tally(
         starts=np.empty((len(spans) // BUNDLE, slots.count + 1), np.int64),
         levels=np.empty(room, np.int32),

@@ -15,7 +15,7 @@ from sigemd_dask.methods.common.base import Columns, join_columns
 from sigemd_dask.methods.sigemd.levels import Levels
 
 # A run's genes times their slots and summands.
-RUN_SIZE = 4_000_000
+RUN_SIZE = 2_500_000
 MOST_GENES = 1024
 
 

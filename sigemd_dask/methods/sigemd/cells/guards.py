@@ -14,10 +14,12 @@ def allow_for_thinning(log_p: np.ndarray, log2fc: np.ndarray, error: np.ndarray,
     about half of a squared deviate, and the part of it that the fold change explains may not exceed what the fold
     change is worth with that error. Evidence beyond the fold change, as of a change of shape, is kept.
     """
-    half_square, variance = log2fc**2 / 2, error**2 + 1e-100
-    explained = np.minimum(-log_p, half_square / variance)
-    worth = half_square / (variance + (THINNING_ERROR * thinned_by[:, None]) ** 2)
-    return log_p + (explained - worth).clip(0)
+    own, guarded = thinned_by > 0, log_p.copy()
+    half_square, variance = log2fc[own] ** 2 / 2, error[own] ** 2 + 1e-100
+    explained = np.minimum(-log_p[own], half_square / variance)
+    worth = half_square / (variance + (THINNING_ERROR * thinned_by[own, None]) ** 2)
+    guarded[own] += (explained - worth).clip(0)
+    return guarded
 
 
 def require_mean_or_shape(
