@@ -3,8 +3,12 @@
 The constants are what `benchmarks.worker_memory` measures for the default method, and about 40% more.
 """
 
+import runpy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 from dask.utils import format_bytes
@@ -33,10 +37,16 @@ def workers_in_use(need: "Footprint") -> list[Worker]:
         return sorted({Worker(each["nthreads"], each["memory_limit"]) for each in workers if each["memory_limit"]})
     threads = thread_count()
     if need.of(threads) < ALWAYS_FITS:
-        return []  # Importing distributed to ask would be a noticeable part of so small a job.
-    from distributed.system import MEMORY_LIMIT
+        return []
+    return [Worker(threads, _memory_limit())]
 
-    return [Worker(threads, MEMORY_LIMIT)]
+
+@cache
+def _memory_limit() -> int:
+    """The machine's or the container's. Importing all of distributed for this one module would take 0.2 s."""
+    package = find_spec("distributed")
+    assert package is not None and package.origin is not None
+    return runpy.run_path(str(Path(package.origin).with_name("system.py")))["MEMORY_LIMIT"]
 
 
 @dataclass(frozen=True)

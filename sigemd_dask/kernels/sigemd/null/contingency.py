@@ -43,6 +43,7 @@ class Contingency(NamedTuple):
 class Observed(NamedTuple):
     total: Lanes  # T
     signed: Lanes  # L
+    widest: Lanes  # the largest |D_b|
     deviations: Lanes  # the sum of the null's standard deviations of the D_b
     variances: Lanes  # and of their variances
 
@@ -115,7 +116,7 @@ def observe(table: Contingency) -> Observed:
             column.variance = fused(per_pair * bar.pooled, 2 * below + bar.pooled - stratum.pooled, column.variance)
             below += bar.pooled
 
-    total = signed = deviations = variances = difference = variance = largest = zeros()
+    total = signed = widest = deviations = variances = difference = variance = largest = zeros()
     for index in range(len(columns) - 1, 0, -1):
         column = columns[index]
         difference, variance = difference + column.excess, variance + column.variance
@@ -125,6 +126,7 @@ def observe(table: Contingency) -> Observed:
         varies = variance > 1e-5 * largest
         own_difference, own_variance = where(varies, difference, ZERO), where(varies, variance, ZERO)
         total, signed = total + abs(own_difference), signed + own_difference
+        widest = max(widest, abs(own_difference))
         deviations, variances = deviations + math.sqrt(own_variance), variances + own_variance
     columns[0].excess = columns[0].variance = 0
-    return Observed(total, signed, deviations, variances)
+    return Observed(total, signed, widest, deviations, variances)

@@ -61,7 +61,8 @@ def rough_log_p(observed: Observed, null: Moments) -> tuple[Lanes, Lanes]:
     skewness, trusted = where(observed.signed < 0, -null.skewness, null.skewness), moments_suffice(y, null)
     beyond_gamma = where(trusted, null.excess_kurtosis - 1.5 * skewness * skewness, ZERO)
     log_p = log_add(_log_tail(y - early, skewness, beyond_gamma), _log_tail(opposite - early, -skewness, beyond_gamma))
-    differs = observed.total > 1e-5 * null.deviation
+    # Each D_b moves in whole cells. If all lie within half a cell of 0, no table has a smaller T.
+    differs = observed.widest > 0.5 + 1e-4
     log_p = where(differs, min(log_p, 0.0), ZERO)
     smooth = (null.effective_cells >= LUMPY_CELLS) | (in_steps & (null.effective_cells >= 1))
     as_one = (null.deviation > 0.9 * observed.deviations) | ~differs

@@ -18,6 +18,8 @@ from sigemd_dask.methods.sigemd.cells.distances import DistanceTest
 # In comparisons of this many cells, shortcuts to large p-values err by a factor of 1.4 in about 1 gene of 300, and in
 # those of under 100 cells in 1 of 30. Measured on the cases of benchmarks/null_accuracy.py.
 CELLS_FOR_SHORTCUTS = 500
+# A part that can lower a gene's p-value by no more than this factor keeps its estimate.
+HARDLY_MATTERS = 1.3
 WEIGHTS = Weights(WEIGHTS_NEAR_ZERO, WEIGHTS_FAR_FROM_ZERO, OPPOSITE_WEIGHT)
 
 
@@ -38,7 +40,7 @@ def combine(
         return log_p
 
     at_best, at_worst = combined(least_true_log_p(nonzero_cells.log_p)), combined(np.zeros(of_all.shape))
-    decides = at_best < np.minimum(at_worst, shortcuts * np.log(2 * PLAINLY_LARGE)) - 1e-9
+    decides = at_best < np.minimum(at_worst - np.log(HARDLY_MATTERS), shortcuts * np.log(2 * PLAINLY_LARGE))
     ranks_only = at_worst < LOG_P_RANKS_ONLY
     return combined(nonzero_cells.make_accurate(decides, lumpy=~ranks_only).log_p)
 
