@@ -87,14 +87,24 @@ def add_method_arguments(parser: argparse.ArgumentParser, typed: Sequence[str]) 
         parser.set_defaults(further_options=further)
 
 
-def execute(arguments: argparse.Namespace) -> None:
-    from sigemd_dask.api import plan
+def _is_default_by_sample(given: dict[str, Any]) -> bool:
+    """As far as the options tell before the input is opened."""
+    return given.get("method", "sigemd") == "sigemd" and given.get("sample", "auto").lower() not in ("auto", "none")
 
+
+def execute(arguments: argparse.Namespace) -> None:
     given = given_options(arguments, OPTIONS | {"further": getattr(arguments, "further_options", {})})
     given |= optional_stages.stage_options(arguments)
     with ExitStack() as stack:
         if not arguments.dry_run:
             stack.enter_context(chosen_cluster(arguments))
+            if arguments.cluster is None and _is_default_by_sample(given):
+                from sigemd_dask.cpus import thread_count
+                from sigemd_dask.kernels.runtime.ahead import KernelList, compile_ahead
+
+                compile_ahead(thread_count(), KernelList.SAMPLES.path)  # while the imports and the survey go on
+        from sigemd_dask.api import plan
+
         planned = stack.enter_context(plan(arguments.source, arguments.groupby, **given, **input_options(arguments)))
         if arguments.dry_run:
             print(planned.dry_run())
