@@ -239,3 +239,10 @@ def test_far_tail_among_millions_of_cells(group, reference):
     exact = three_valued_log_p((0, 3, 8), group[::-1], reference[::-1])
     assert exact < -10
     assert COMPUTED.test(*tested).make_accurate().log_p[0, 0] == pytest.approx(exact, abs=math.log(2))
+
+
+@pytest.mark.parametrize("others", [[20] * 500, [20] * 500 + [19, 21] * 100 + [3, 37]])
+def test_a_group_at_both_extremes_gets_no_less_than_its_own_chance_when_nothing_is_drawn(others):
+    """T is then near or beyond the largest L."""
+    found = COMPUTED.test(*first_lane([([0, 40] * 10, others)])).make_accurate(lumpy=False).log_p[0, 0]
+    assert found == pytest.approx(-math.log(math.comb(len(others) + 20, 20)), abs=1)
