@@ -242,7 +242,7 @@ def test_far_tail_among_millions_of_cells(group, reference):
 
 
 @pytest.mark.parametrize("others", [[20] * 500, [20] * 500 + [19, 21] * 100 + [3, 37]])
-def test_a_group_at_both_extremes_gets_no_less_than_its_own_chance_when_nothing_is_drawn(others):
-    """T is then near or beyond the largest L."""
-    found = COMPUTED.test(*first_lane([([0, 40] * 10, others)])).make_accurate(lumpy=False).log_p[0, 0]
+def test_a_group_at_both_extremes_gets_the_chance_of_its_own_table(others):
+    """T is then near or beyond the largest L, where a curve falls too steeply or gives nothing."""
+    found = log_p([([0, 40] * 10, others)])
     assert found == pytest.approx(-math.log(math.comb(len(others) + 20, 20)), abs=1)

@@ -5,7 +5,6 @@ import numpy as np
 from sigemd_dask.kernels.sigemd.combination import Weights, combine_parts
 from sigemd_dask.kernels.sigemd.detection import Detection
 from sigemd_dask.kernels.sigemd.null.rough import PLAINLY_LARGE, least_true_log_p
-from sigemd_dask.kernels.sigemd.null.smooth import LOG_P_RANKS_ONLY
 from sigemd_dask.methods.common.tuning import (
     FAR_FROM_ZERO_COUNTS,
     FAR_FROM_ZERO_SHARE,
@@ -41,8 +40,7 @@ def combine(
 
     at_best, at_worst = combined(least_true_log_p(nonzero_cells.log_p)), combined(np.zeros(of_all.shape))
     decides = at_best < np.minimum(at_worst - np.log(HARDLY_MATTERS), shortcuts * np.log(2 * PLAINLY_LARGE))
-    ranks_only = at_worst < LOG_P_RANKS_ONLY
-    return combined(nonzero_cells.make_accurate(decides, lumpy=~ranks_only).log_p)
+    return combined(nonzero_cells.make_accurate(decides).log_p)
 
 
 def far_from_zero(mean_nonzero: np.ndarray, share_of_zeros: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from sigemd_dask.kernels.sigemd.emd import Binning
 from sigemd_dask.kernels.sigemd.histogram import Histograms
 from sigemd_dask.kernels.sigemd.null.lumpy import settle_lumpy
 from sigemd_dask.kernels.sigemd.null.rough import PLAINLY_LARGE
-from sigemd_dask.kernels.sigemd.null.smooth import ACCURATE, NEAR_ITS_FLOOR, ROUGH, Estimates, empty_estimates, estimate
+from sigemd_dask.kernels.sigemd.null.smooth import ACCURATE, ROUGH, Estimates, empty_estimates, estimate
 from sigemd_dask.methods.sigemd.cells.permutations import Draw, Request
 
 
@@ -38,13 +38,11 @@ class DistanceTest:
         self.found.quality.put(open_tests[agree], ACCURATE)
         return self
 
-    def make_accurate(self, wanted: np.ndarray | bool = True, lumpy: np.ndarray | bool = True) -> "DistanceTest":
-        """Follow the null's tail by a saddlepoint, and then list or draw tables where it is lumpy and `lumpy` asks."""
+    def make_accurate(self, wanted: np.ndarray | bool = True) -> "DistanceTest":
+        """Follow the null's tail by a saddlepoint, and then list or draw tables where it is lumpy."""
         if (rough := wanted & (self.found.quality == ROUGH)).any():
             estimate(self.histograms, self.binning, rough, True, self.found)
-        # Near the end of L's reach a curve may fall too steeply, and beyond it gives no p-value at all.
-        needed = lumpy | (self.found.quality == NEAR_ITS_FLOOR) | np.isinf(self.log_p)
-        if (left := wanted & needed & (self.found.quality != ACCURATE)).any():
+        if (left := wanted & (self.found.quality != ACCURATE)).any():
             settle_lumpy(self.histograms, self.binning, left, self.seed, self.found)
         return self
 
