@@ -7,6 +7,7 @@ rows are put into its sheets a column at a time, by Arrow.
 import html
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
@@ -71,10 +72,18 @@ def _write_sheet(outline: bytes, frames: Iterable[pd.DataFrame], file: IO[bytes]
 def _as_xml(rows: pd.DataFrame, first: int) -> bytes:
     numbers = pa.array(np.arange(first, first + len(rows))).cast(pa.string())
     cells = (
-        _joined(f'<c r="{xl_col_to_name(column)}', numbers, *_contents(pa.array(values))).fill_null("")
+        _joined(f'<c r="{xl_col_to_name(column)}', numbers, *_contents(_of_one_type(values))).fill_null("")
         for column, (_, values) in enumerate(rows.items())
     )
     return "".join(_joined('<row r="', numbers, '">', *cells, "</row>").to_pylist()).encode()
+
+
+def _of_one_type(values: pd.Series) -> pa.Array:
+    """A column that the user added to the table may mix numbers with text, or hold lists. It is written as text."""
+    with suppress(pa.ArrowException):
+        if not pa.types.is_nested((array := pa.array(values)).type):
+            return array
+    return pa.array(values.astype(object).map(str, na_action="ignore"))
 
 
 def _contents(values: pa.Array) -> tuple[Any, ...]:

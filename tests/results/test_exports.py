@@ -65,6 +65,15 @@ def test_a_workbook_holds_awkward_values_in_their_places_across_pieces(tmp_path,
     assert (real, whole) == ((1e-300, None, "-inf", 0.1 + 0.2, -2e22), (0, 1, 2, 3, 4))
 
 
+def test_a_workbook_holds_columns_that_the_user_added(tmp_path):
+    result = run(study(cells_each=30, genes=20), method="wilcoxon")
+    others = [None] * (len(result.table) - 2)
+    result.table["note"], result.table["pathways"] = ["=known", 7, *others], [["a", "b"], ["c"], *others]
+    result.export(tmp_path / "x.xlsx")
+    _, *rows = openpyxl.load_workbook(tmp_path / "x.xlsx")["table"].values
+    assert [row[-2:] for row in rows[:3]] == [("=known", "['a', 'b']"), ("7", "['c']"), (None, None)]
+
+
 def test_the_command_exports_the_called_genes_and_explains_the_columns(written, tmp_path, capsys, monkeypatch):
     folder, result = written
     monkeypatch.setattr(reading, "ROWS_AT_ONCE", 1)
