@@ -100,6 +100,16 @@ def test_noisy_tpm_of_a_mixture_at_unequal_depth_gives_no_signature(deviation, s
     assert result.details["depth"] == source and result.details["rough_depth"]
 
 
+def test_a_deeper_side_does_not_make_a_change_of_the_mean_one_of_shape_in_values_without_counts():
+    rng, deeper = np.random.default_rng(0), np.arange(4000) % 2 == 0
+    means = rng.lognormal(0, 2, 600) * (rng.lognormal(0, 0.3, 4000) * np.where(deeper, 3, 1))[:, None]
+    means[deeper, :60] *= 2.5
+    values = rng.poisson(rng.gamma(2, means / 2)) * rng.lognormal(0, 0.7, means.shape)
+    adata = as_anndata(values / values.sum(1, keepdims=True) * 1e6, np.where(deeper, "a", "b"))
+    changed = by_gene(adata, reference="b")[:60]
+    assert changed["significant"].mean() > 0.7 and (changed["shape_pvalue"] < 0.01).mean() <= 0.05
+
+
 @pytest.fixture(scope="module")
 def amplified():
     """A fifth of the genes are halved, in cells that detect nearly every gene."""

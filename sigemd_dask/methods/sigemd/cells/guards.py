@@ -31,17 +31,21 @@ def require_mean_or_shape(
     return np.maximum(log_p, guarded)
 
 
-def require_mean_or_more_than_depth(
-    log_p: np.ndarray, mean_deviate: np.ndarray, depth_deviates: np.ndarray
-) -> np.ndarray:
+def beyond_depth(log_p: np.ndarray, depth_deviates: np.ndarray) -> np.ndarray:
     """Where values cannot be thinned exactly, strata set one side's small cells against the other's large ones.
 
     That moves a gene's deviate by about its correlation with depth, times the deviate of the sides' difference in
-    depth, and so by less than the latter. Evidence within that reach needs the mean, which does not depend on depth.
+    depth, and so by less than the latter. This is the evidence that is left once that much is taken off.
     """
-    beyond = (-ndtri_exp(log_p - np.log(2)) - depth_deviates[:, None]).clip(0)
-    guarded = np.maximum(log_p, _both_tails(np.maximum(mean_deviate, beyond)))
-    return np.where(depth_deviates[:, None] > 0, guarded, log_p)
+    beyond = _both_tails((-ndtri_exp(log_p - np.log(2)) - depth_deviates[:, None]).clip(0))
+    return np.where(depth_deviates[:, None] > 0, np.maximum(log_p, beyond), log_p)
+
+
+def require_mean_or_more_than_depth(
+    log_p: np.ndarray, mean_deviate: np.ndarray, depth_deviates: np.ndarray
+) -> np.ndarray:
+    """Evidence that depth could explain needs the mean, which does not depend on depth."""
+    return np.maximum(log_p, np.minimum(_both_tails(mean_deviate), beyond_depth(log_p, depth_deviates)))
 
 
 def _both_tails(deviate: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from sigemd_dask.methods.sigemd.cells.combining import combine, far_from_zero
 from sigemd_dask.methods.sigemd.cells.distances import PermutationNull
 from sigemd_dask.methods.sigemd.cells.guards import (
     allow_for_thinning,
+    beyond_depth,
     require_mean_or_more_than_depth,
     require_mean_or_shape,
 )
@@ -79,10 +80,11 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
     # 6. Where the sides differ in depth, allow for what strata and thinning cannot make up for.
     if setup.thinned_by.any():
         log_p = allow_for_thinning(log_p, effects["log2fc"], effects["log2fc_se"], setup.thinned_by)
-    if setup.unlike_depths.any():
-        log_p = require_mean_or_shape(log_p, rates.deviate, of_shape, setup.unlike_depths)
     if setup.unmatched_depth.any():
         log_p = require_mean_or_more_than_depth(log_p, rates.deviate, setup.unmatched_depth)
+        of_shape = beyond_depth(of_shape, setup.unmatched_depth)
+    if setup.unlike_depths.any():
+        log_p = require_mean_or_shape(log_p, rates.deviate, of_shape, setup.unlike_depths)
 
     smallest = np.log(np.finfo(np.float64).tiny)
     return {
