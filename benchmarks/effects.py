@@ -22,7 +22,8 @@ import sigemd_dask as sd
 from benchmarks import scenarios
 from benchmarks.donors import donors
 from sigemd_dask.methods.common.columns import is_tested
-from sigemd_dask.methods.sigemd.depth.effects import Exposure, Rates
+from sigemd_dask.methods.sigemd.cells import steps
+from sigemd_dask.methods.sigemd.depth.effects import Exposure
 from sigemd_dask.results import record, table
 from sigemd_dask.simulation.cells import thin_counts
 
@@ -251,7 +252,7 @@ def cost(arguments):
         "20 cell types": {"groupby": "cell_type"},
         "500 guides": {"groupby": "guide", "reference": "non-targeting"},
     }
-    clocked = [(Exposure, "rates"), (Rates, "columns"), (table, "with_effects"), (table, "changes")]
+    clocked = [(Exposure, "fold_changes"), (steps, "effect_columns"), (table, "with_effects"), (table, "changes")]
     clocked += [(record, "squared_differences"), (record, "comparison_numbers")]
     sd.run(arguments.atlas, "condition", sample=None, threads=1)  # loads the kernels
     found = {}
