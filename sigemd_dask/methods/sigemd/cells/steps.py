@@ -98,7 +98,7 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
         "zeros": zeros_column,
         "shape_pvalue": np.exp(of_shape.clip(smallest)),
         "weight": _power(detecting, cells),
-        "neg_log10_p": log_p / -np.log(10),
+        "neg_log10_p": 0.0 - log_p / np.log(10),
     }
 
 
