@@ -24,7 +24,7 @@ from sigemd_dask.io.scratch import Scratch
 from sigemd_dask.io.store.shards import CHUNK_ENTRIES
 from sigemd_dask.kernels.runtime.lanes import BUNDLE
 
-BLOCK_ENTRIES = 6_000_000
+BLOCK_ENTRIES = 8_000_000
 # Each block of a matrix in memory visits every cell, so a visit must find enough entries to be worth it.
 ENTRIES_PER_CELL_IN_MEMORY = 48
 # A small job is still cut up, to use every core, but not into blocks that cost more to schedule than to compute.

@@ -20,6 +20,7 @@ from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.io.files import write_from_task
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.matrix import MAX_ROWS, offsets_of, runs_of
+from sigemd_dask.io.store.buffers import recycled_empty
 
 CHUNK_ENTRIES = 2**17
 COMPRESSOR, COMPRESSION_LEVEL = "lz4", 5
@@ -116,7 +117,7 @@ class ShardedArray:
             for chunk in range(start // length, (stop - 1) // length + 1)
         ]
         result, whole_chunk = (
-            np.empty(sum(stop - start for start, stop in spans), self.dtype),
+            recycled_empty(sum(stop - start for start, stop in spans), self.dtype),
             np.empty(length, self.dtype),
         )
         packed = self._packed_chunks(sorted({chunk for chunk, _, _ in parts}))

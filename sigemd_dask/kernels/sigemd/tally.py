@@ -208,7 +208,8 @@ def _sweep_bundle(
         table = listed = 0
         for lane in range(BUNDLE):
             span, done = slice(spans[lane, 0], spans[lane, 1]), space.swept[lane] if limit > CELLS_AT_ONCE else 0
-            own, sums = (source.cells[span], source.levels[span], source.amounts[span]), _fours(space.sums)[lane]
+            ahead = source.cells[span.start + (LOOKAHEAD if span.stop + LOOKAHEAD <= len(source.cells) else 0) :]
+            own, sums = (source.cells[span], source.levels[span], source.amounts[span], ahead), _fours(space.sums)[lane]
             if dense_widths[lane]:
                 done = _sweep(own, done, limit, cells, sums, space.dense[table:], n_slots, space.slot_of_entry)
                 table += dense_widths[lane] * n_slots
@@ -220,7 +221,7 @@ def _sweep_bundle(
 
 @lean_kernel
 def _sweep(
-    entries: tuple[np.ndarray, np.ndarray, np.ndarray],
+    entries: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     done: int,
     limit: int,
     cells: np.ndarray,
@@ -230,11 +231,11 @@ def _sweep(
     slot_of_entry: np.ndarray,
 ) -> int:
     """Count entries at level x stride + slot, until a cell reaches the limit. With no stride, note their slots too."""
-    (cell_of_entry, levels, amounts), axes = entries, _fours(_SUM_AXES)
+    (cell_of_entry, levels, amounts, cell_ahead), axes = entries, _fours(_SUM_AXES)
     for entry in range(np.uint64(done), np.uint64(len(cell_of_entry))):
         if cell_of_entry[entry] >= limit:
             return int(entry)
-        prefetch(cells, cell_of_entry[min(entry + np.uint64(LOOKAHEAD), np.uint64(len(cell_of_entry) - 1))])
+        prefetch(cells, cell_ahead[entry])
         cell = cells[cell_of_entry[entry]]
         slot, x, depth = cell.slot, np.float64(amounts[entry]), np.float64(cell.depth)
         place = np.uint64(cell.owner * COPIES) + entry % np.uint64(COPIES)
