@@ -1,5 +1,6 @@
 """Workers and clients that are killed, added, retired or interrupted leave the table as it was, and nothing behind."""
 
+import glob
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import anndata as ad
 import dask
@@ -32,6 +34,22 @@ with sd.cluster() as client:
     print(client.submit(abs, -7).result())
 """
 
+# Workers load this, and then stall once three blocks are kept, however quick blocks are.
+STALLING_PRELOAD = """
+import threading
+
+from sigemd_dask.engine import checkpoints
+
+
+def stalling(path, value, save=checkpoints.save):
+    if len([kept for kept in path.parent.glob("prepare-*") if "." not in kept.name]) >= 3:
+        threading.Event().wait()
+    save(path, value)
+
+
+checkpoints.save = stalling
+"""
+
 
 @pytest.fixture(scope="module")
 def cells():
@@ -45,20 +63,34 @@ def host(cells, tmp_path):
         yield made
 
 
-class Turnstile(WorkerPlugin):
-    """Slows each task while a file exists, so that there is time to disturb the work in its middle."""
+class Gate(WorkerPlugin):
+    """Holds every task while a stage that the file `stages` lists is under way, so that the work cannot end first."""
 
-    def __init__(self, path):
-        self.path = path
+    def __init__(self, folder):
+        self.folder, self.stages = folder, folder / "stages"
+        self.close_at([])
 
-    def transition(self, key, start, finish, **details):
-        if finish == "executing" and self.path.exists():
-            time.sleep(0.4)
+    def close_at(self, stages):
+        (draft := self.stages.with_suffix(".draft")).write_text("\n".join(stages))
+        draft.replace(self.stages)
+
+    def is_under_way(self, stage):
+        """A stage is the pattern of the files that it writes."""
+        return len(glob.glob(stage, root_dir=self.folder)) >= 3
+
+    def setup(self, worker):
+        def held(function, *arguments):
+            while any(map(self.is_under_way, self.stages.read_text().split())):
+                time.sleep(0.05)
+            return function(*arguments)
+
+        executor = worker.executors["default"]
+        executor.submit = partial(executor.submit, held)
 
 
 @contextmanager
-def disturbed(client, slow, stages):
-    """In the middle of each stage, which is a test that it has begun: kill a worker, add one and retire one."""
+def disturbed(client, gate, stages):
+    """In the middle of each stage: kill a worker, add one and retire one."""
     finished = threading.Event()
 
     def running():
@@ -66,8 +98,9 @@ def disturbed(client, slow, stages):
         return {address for address, worker in workers.items() if worker["status"] == "running"}
 
     def disturb():
-        for has_begun in stages:
-            wait_until(has_begun)
+        for number, stage in enumerate(stages):
+            gate.close_at(stages[number:])
+            wait_until(partial(gate.is_under_way, stage))
             wait_until(lambda: len(running()) >= 2)
             before = client.run(os.getpid)
             victim, retiree, *_ = before
@@ -77,11 +110,11 @@ def disturbed(client, slow, stages):
             wait_until(lambda: len(running() - before.keys()) >= 2)  # noqa: B023
             assert client.retire_workers([retiree])
             assert not finished.is_set()
-        slow.unlink()
 
-    slow.touch()
+    gate.close_at(stages)
     with ThreadPoolExecutor(1) as pool:
         disturbing = pool.submit(disturb)
+        disturbing.add_done_callback(lambda _: gate.close_at([]))
         yield
         finished.set()
         disturbing.result()
@@ -91,18 +124,15 @@ def test_workers_that_come_and_go_change_neither_store_nor_table(cells, tmp_path
     cells.write_h5ad(tmp_path / "cells.h5ad")
     expected = run(cells).table
     monkeypatch.setattr(transposition, "task_entries", lambda total: 2**11)
-    slow = tmp_path / "slow"
-
-    def files(pattern):
-        return lambda: len(list(tmp_path.glob(pattern))) >= 3
+    gate = Gate(tmp_path)
 
     # Some seconds after a worker's death, dask gives up its name if nobody bears it, as after a second kill.
     patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
     with patient, sd.cluster("local", workers=2, threads_per_worker=1) as client:
-        client.register_plugin(Turnstile(slow))
-        with disturbed(client, slow, [files("sigemd-scratch-*/cells-*"), files("cells.zarr.partial*/X/data/c/*")]):
+        client.register_plugin(gate)
+        with disturbed(client, gate, ["sigemd-scratch-*/cells-*", "cells.zarr.partial*/X/data/c/*"]):
             store = sd.ingest(tmp_path / "cells.h5ad", tmp_path / "cells.zarr")
-        with disturbed(client, slow, [files("kept/*/test-*")]):
+        with disturbed(client, gate, ["kept/*/test-*"]):
             found = run(store, block_entries=2000, checkpoint=tmp_path / "kept").table
     pd.testing.assert_frame_equal(found, expected, check_exact=True)
     assert (ad.read_zarr(store.store).X != cells.X).nnz == 0
@@ -115,7 +145,9 @@ def test_a_killed_client_is_resumed_and_does_only_the_rest(host, cells):
     def blocks():
         return {path: path.stat().st_mtime_ns for path in host.folder.glob("kept/*/prepare-*") if "." not in path.name}
 
-    client = host.start("client", *command, "--cluster=local", "--workers=2")
+    (preload := host.folder / "stalling.py").write_text(STALLING_PRELOAD)
+    stalling = {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([str(preload)])}
+    client = host.start("client", *command, "--cluster=local", "--workers=2", **stalling)
     wait_until(lambda: len(blocks()) >= 3, explain=lambda: host.log("client"))
     client.kill()
     wait_until(lambda: not host.processes(), 15, host.processes)
