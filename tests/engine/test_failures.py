@@ -1,6 +1,5 @@
 """Workers and clients that are killed, added, retired or interrupted leave the table as it was, and nothing behind."""
 
-import glob
 import os
 import signal
 import sys
@@ -76,7 +75,7 @@ class Gate(WorkerPlugin):
 
     def is_under_way(self, stage):
         """A stage is the pattern of the files that it writes."""
-        return len(glob.glob(stage, root_dir=self.folder)) >= 3
+        return len(list(self.folder.glob(stage))) >= 3
 
     def setup(self, worker):
         def held(function, *arguments):
