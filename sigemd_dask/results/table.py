@@ -1,8 +1,6 @@
 """The last reduction: every block's columns become one corrected, ordered table, a run of comparisons at a time."""
 
 import math
-import operator
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -20,6 +18,7 @@ from sigemd_dask.methods.common.columns import is_tested
 from sigemd_dask.methods.common.correction import CORRECTION_READS, corrected_columns
 from sigemd_dask.methods.common.ordering import sortable, stable_order
 from sigemd_dask.results.effects import CHANGES, beyond_threshold, changes, with_effects
+from sigemd_dask.results.whole_columns import WholeColumns
 
 LAST_COLUMNS = ("shape_pvalue", "shape_padj", "weight", "score", "pvalue", "neg_log10_p", "padj", "significant")
 ROWS_AT_ONCE = 500_000
@@ -70,34 +69,34 @@ class BlockTable:
         return [slice(comparisons * run // count, comparisons * (run + 1) // count) for run in range(count)]
 
     def _frame(self, rows: Sequence[Row], room: Iterable[np.ndarray] = ()) -> pd.DataFrame:
-        """Its numbers are filled in place, since joining pieces would hold them twice."""
-        labels = {**self.layout.method.labels, "change": CHANGES}
+        """It is filled in place, since joining pieces would hold them twice."""
         together = self._corrected_together if self.layout.correct == "all" else None
-        filled = _WholeColumns((len(rows), len(self.layout.genes)), room)
+        sides = ("group", "reference") if rows[0].within is None else ("group", "reference", "within")
+        labels = {**self.layout.genes, **{name: [getattr(row, name) for row in rows] for name in sides}}
+        labels |= {**self.layout.method.labels, "change": CHANGES}
+        filled = WholeColumns((len(rows), len(self.layout.genes)), labels, room)
 
         def fill(run: slice) -> None:
-            self._fill(rows[run], together, lambda name, kind: filled.column(name, kind)[run])
+            genes, columns = self._ordered(rows[run], together, partial(filled.numbers, run))
+            of_rows = np.arange(run.start, run.stop)[:, None]
+            filled.put(run, dict.fromkeys(self.layout.genes, genes) | dict.fromkeys(sides, of_rows) | columns)
 
         count = min(thread_count(), MOST_THREADS)
         runs = self._runs(len(rows), min(ROWS_AT_ONCE, max(ROWS_IN_CACHE, self.blocks.fewest_rows)), count)
         with StoppableThreads(count) as threads:
             each = threads.map if len(runs) > 1 else map
             list(each(fill, runs))
-            numbers = {name: values.ravel() for name, values in filled.columns.items()}
-            texts = self._labels(rows, numbers.pop("gene"))
-            coded = {name: partial(_texts, labels[name], numbers[name]) for name in numbers if name in labels}
-            made = dict(zip(texts | coded, each(operator.call, (texts | coded).values()), strict=True))
-        table = texts | numbers | made
-        frame = pd.DataFrame(table, copy=False)
+            frame = filled.finish(each)
         return frame if self.layout.finish is None else self.layout.finish(frame)
 
-    def _fill(self, rows: Sequence[Row], together: Columns | None, place: Callable[[str, Any], np.ndarray]) -> None:
-        """Write the rows' columns, with "gene" as a number, to `place(name, type)` in order of significance."""
+    def _ordered(
+        self, rows: Sequence[Row], together: Columns | None, place: Callable[[str, Any], np.ndarray]
+    ) -> tuple[np.ndarray, Columns]:
+        """The rows' genes in order of significance, and their columns, which are written to `place(name, type)`."""
         method = self.layout.method
         numbers, position = np.unique([row.comparison for row in rows], return_inverse=True)
         columns = self._corrected(numbers, together)
         places = self._by_significance(columns)[position]
-        np.subtract(places, position[:, None] * places.shape[1], out=place("gene", np.int32))
         names = [
             *(name for name in columns if name not in LAST_COLUMNS),
             *(name for name in LAST_COLUMNS if name in columns),
@@ -108,7 +107,8 @@ class BlockTable:
             for name, values in method.mirror({name: values[mirrored] for name, values in columns.items()}).items():
                 columns[name][mirrored] = values
         if method.has_errors:
-            place("change", np.int8)[:] = changes(columns)
+            columns["change"] = changes(columns)
+        return places - position[:, None] * places.shape[1], columns
 
     def _by_significance(self, columns: Columns) -> np.ndarray:
         """Places in the flattened columns: by p-value, then by the size of the effect, then by name."""
@@ -161,12 +161,6 @@ class BlockTable:
         names = self.layout.genes["gene"].tolist()
         return np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
 
-    def _labels(self, rows: Sequence[Row], genes: np.ndarray) -> dict[str, Callable[[], pd.Series]]:
-        makers = {name: partial(_texts, labels, genes) for name, labels in self.layout.genes.items()}
-        for name in ("group", "reference") if rows[0].within is None else ("group", "reference", "within"):
-            makers[name] = partial(_texts, [getattr(row, name) for row in rows], times=len(self.layout.genes))
-        return dict(makers)
-
 
 def consume(layout: TableLayout, blocks: BlocksInMemory, rows: Sequence[Row]) -> pd.DataFrame:
     """The whole table, written over the blocks' own arrays, so that its numbers take their memory only once."""
@@ -176,26 +170,3 @@ def consume(layout: TableLayout, blocks: BlocksInMemory, rows: Sequence[Row]) ->
     blocks.keep(comparisons)
     rows = [row._replace(comparison=number) for number, row in enumerate(rows)]
     return BlockTable(layout, blocks, rows).load(blocks.columns.values())
-
-
-class _WholeColumns:
-    """The arrays that threads fill. Each is made when it is first asked for, unless a spare one has its type."""
-
-    def __init__(self, shape: tuple[int, int], spare: Iterable[np.ndarray]) -> None:
-        self.columns = Columns()
-        self._shape, self._spare, self._lock = shape, dict(enumerate(spare)), threading.Lock()
-
-    def column(self, name: str, kind: Any) -> np.ndarray:
-        with self._lock:
-            if name not in self.columns:
-                fitting = [number for number, spare in self._spare.items() if spare.dtype == kind]
-                self.columns[name] = self._spare.pop(fitting[0]) if fitting else np.empty(self._shape, kind)
-            return self.columns[name]
-
-
-def _texts(labels: Any, codes: np.ndarray | None = None, times: int = 1) -> pd.Series:
-    """The label of each code, or else each label so many times."""
-    distinct = pd.Series(labels)
-    values = distinct.values.repeat(times) if codes is None else distinct.values[codes]
-    # With a type given, pandas does not search the rows for dates.
-    return pd.Series(values, dtype=distinct.dtype, copy=False)
