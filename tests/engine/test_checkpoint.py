@@ -1,5 +1,6 @@
 """A rerun does only what is left, and never reuses what no longer holds."""
 
+import math
 import os
 import subprocess
 import sys
@@ -24,6 +25,12 @@ def make_cells():
         age=rng.normal(size=110), lane=rng.integers(2, size=110), total=rng.uniform(2e3, 3e3, 110)
     )
     return cells
+
+
+@pytest.fixture(autouse=True)
+def only_blocks_are_kept(monkeypatch):
+    """Otherwise what else is kept would depend on the machine's speed."""
+    monkeypatch.setattr(checkpoints, "WORTH_KEEPING_SECONDS", math.inf)
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
 """On a distributed Client, the table is the one that threads give."""
 
+import re
 import shutil
 import sys
 import time
+from contextlib import suppress
 from operator import add
+from types import SimpleNamespace
 
 import anndata as ad
 import dask
@@ -19,6 +22,7 @@ from sigemd_dask.engine import memory, passes, running, workers
 from sigemd_dask.ingestion import opening
 from sigemd_dask.methods.sigemd.default import SigEMD
 from tests.support.generated import droplets, run
+from tests.support.processes import PATIENCE, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -105,10 +109,10 @@ def test_a_matrix_in_memory_reaches_workers_that_share_no_folder(client, cells, 
 
 
 def test_a_local_cluster_listens_on_loopback_only(client):
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    listening = [
-        each.laddr.ip for process in processes for each in process.net_connections() if each.status == "LISTEN"
-    ]
+    listening = []
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):  # A process that compiles for an earlier run may end at any moment.
+            listening += [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
     assert len(listening) >= 4
     assert set(listening) == {"127.0.0.1"}
 
@@ -153,17 +157,26 @@ def test_a_failed_task_raises_its_own_error_and_the_rest_is_cancelled(client):
 
     with pytest.raises(sd.InputError, match="bad block"):
         running.compute(dask.delayed(add)(dask.delayed(refuse)(), 1), "")
-    time.sleep(0.3)
-    assert not any(client.processing().values())
+    wait_until(lambda: not any(client.processing().values()), explain=client.processing)
 
 
 @pytest.mark.parametrize("scheduler", ["threads", "distributed"])
 @pytest.mark.parametrize("terminal", [True, False])
-def test_progress_suits_its_reader_and_spares_short_work(client, scheduler, terminal, monkeypatch, capsys):
+def test_progress_suits_its_reader_and_spares_short_work(client, scheduler, terminal, monkeypatch, capsys, tmp_path):
+    seen, write = tmp_path / "seen", sys.stderr.write
+
+    def write_and_tell(text):
+        if "Napping" in text:
+            seen.touch()
+        return write(text)
+
+    monkeypatch.setattr(sys.stderr, "write", write_and_tell)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    naps = dask.delayed(list)([dask.delayed(time.sleep)(0.1) for _ in range(8)])
+    # The work outlasts the quiet time, and then does not end before its progress is shown.
+    naps = dask.delayed(lambda _: wait_until(seen.exists))(dask.delayed(time.sleep)(0.2))
     with dask.config.set(scheduler=scheduler, num_workers=2):
+        monkeypatch.setattr(running, "QUIET_SECONDS", running.LOG_INTERVAL_SECONDS)
         running.compute(dask.delayed(int)(), "Napping")
         assert not capsys.readouterr().err
         for name in ("QUIET_SECONDS", "LOG_INTERVAL_SECONDS", "ASKING_SECONDS"):
@@ -175,16 +188,18 @@ def test_progress_suits_its_reader_and_spares_short_work(client, scheduler, term
 
 
 def test_a_wait_for_workers_is_shown_and_ends_at_the_time_out(monkeypatch, capsys):
-    monkeypatch.setattr(workers, "FIRST_REMINDER_SECONDS", 0.1)
-    with pytest.raises(sd.InputError, match="0 of 1 worker"), sd.cluster(n_workers=0, timeout="500ms"):
+    pauses = []  # Each counts as a second.
+    monkeypatch.setattr(workers, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: len(pauses)))
+    with pytest.raises(sd.InputError, match="0 of 1 worker"), sd.cluster(n_workers=0, timeout="30s"):
         pass
-    assert "Waiting for workers" in capsys.readouterr().err
+    assert re.findall(r"Waiting for workers: (\d+) s", capsys.readouterr().err) == ["5", "10", "20"]
+    assert len(pauses) == 30
 
 
 def test_an_adaptive_cluster_with_no_worker_gets_one(store, table):
     with LocalCluster(n_workers=0, threads_per_worker=1, dashboard_address="127.0.0.1:0") as empty, Client(empty):
-        empty.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
-        with dask.config.set({workers.TIMEOUT_SETTING: 20}):
+        empty.adapt(minimum=0, maximum=1, interval="100ms", wait_count=10 * PATIENCE)
+        with dask.config.set({workers.TIMEOUT_SETTING: PATIENCE}):
             assert_same(run(store).table, table)
 
 
@@ -196,7 +211,7 @@ def test_a_plan_waits_for_no_worker_and_is_cut_again_only_for_small_ones(store, 
     built, graph = [], SigEMD.graph
     monkeypatch.setattr(SigEMD, "graph", lambda self, job: built.append(len(job.engine.blocks)) or graph(self, job))
     options = {"threads_per_worker": 1, "memory_limit": "2GB"}
-    with sd.cluster(n_workers=0, wait=False, timeout=30, **options) as client, sd.plan(store, "side") as plan:
+    with sd.cluster(n_workers=0, wait=False, timeout=PATIENCE, **options) as client, sd.plan(store, "side") as plan:
         assert built == [1]
         client.cluster.scale(1)
         assert_same(plan.compute().table, table)

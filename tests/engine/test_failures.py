@@ -17,13 +17,13 @@ from distributed import WorkerPlugin
 
 import sigemd_dask as sd
 from sigemd_dask.ingestion import transposition
+from tests.support.gates import closed_gate, kept_results
 from tests.support.generated import droplets, run
 from tests.support.processes import own_host, wait_until
 
 pytestmark = pytest.mark.service
 
-PERMUTATIONS = 20_000
-SLOW_RUN = ("sigemd", "run", "cells.zarr", "--groupby=side", f"--permutations={PERMUTATIONS}", "--block-entries=20000")
+RUN = ("sigemd", "run", "cells.zarr", "--groupby=side", "--block-entries=20000", "--checkpoint=kept")
 
 UNGUARDED_SCRIPT = """
 import sigemd_dask as sd
@@ -31,22 +31,6 @@ import sigemd_dask as sd
 print("begun")
 with sd.cluster() as client:
     print(client.submit(abs, -7).result())
-"""
-
-# Workers load this, and then stall once three blocks are kept, however quick blocks are.
-STALLING_PRELOAD = """
-import threading
-
-from sigemd_dask.engine import checkpoints
-
-
-def stalling(path, value, save=checkpoints.save):
-    if len([kept for kept in path.parent.glob("prepare-*") if "." not in kept.name]) >= 3:
-        threading.Event().wait()
-    save(path, value)
-
-
-checkpoints.save = stalling
 """
 
 
@@ -138,32 +122,29 @@ def test_workers_that_come_and_go_change_neither_store_nor_table(cells, tmp_path
 
 
 def test_a_killed_client_is_resumed_and_does_only_the_rest(host, cells):
-    expected = run(cells, permutations=PERMUTATIONS).table
-    command = (*SLOW_RUN, "--checkpoint=kept", "--out=result.parquet")
-
-    def blocks():
-        return {path: path.stat().st_mtime_ns for path in host.folder.glob("kept/*/prepare-*") if "." not in path.name}
-
-    (preload := host.folder / "stalling.py").write_text(STALLING_PRELOAD)
-    stalling = {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([str(preload)])}
-    client = host.start("client", *command, "--cluster=local", "--workers=2", **stalling)
-    wait_until(lambda: len(blocks()) >= 3, explain=lambda: host.log("client"))
-    client.kill()
-    wait_until(lambda: not host.processes(), 15, host.processes)
+    expected = run(cells).table
+    command = (*RUN, "--out=result.parquet")
+    with closed_gate(host, results=3) as gate:
+        client = host.start("client", *command, "--cluster=local", "--workers=2")
+        wait_until(gate.is_reached, explain=lambda: host.log("client"))
+        client.kill()
+        wait_until(lambda: not host.processes(), explain=host.processes)
     assert not (host.folder / "result.parquet").exists()
-    before = blocks()
+    before = kept_results(host.folder / "kept")
 
     host.run(*command)
-    assert before.items() < blocks().items()
+    assert len(before) >= 3 and before.items() < kept_results(host.folder / "kept").items()
     pd.testing.assert_frame_equal(pd.read_parquet(host.folder / "result.parquet"), expected, check_exact=True)
 
 
 @pytest.mark.parametrize("where", [(), ("--cluster=local", "--workers=2")])
-def test_ctrl_c_stops_promptly_and_leaves_nothing(host, where):
+def test_ctrl_c_stops_promptly_and_leaves_nothing(host, cells, where):
+    run(cells, permutations=10)  # This compiles, so that Ctrl-C meets the kernels and not the compiler.
     endless = "--permutations=10000000"  # the most allowed
-    client = host.start("client", *SLOW_RUN, endless, "--checkpoint=kept", "--out=result.csv", *where)
-    wait_until(lambda: list(host.folder.glob("kept/*/prepare-*")), 90, lambda: host.log("client"))
-    time.sleep(1)
+    client = host.start("client", *RUN, endless, "--out=result.csv", *where)
+    wait_until(lambda: list(host.folder.glob("kept/*/prepare-*")), explain=lambda: host.log("client"))
+    begun = host.cpu_seconds()
+    wait_until(lambda: host.cpu_seconds() > begun + 2, explain=lambda: host.log("client"))
     os.killpg(client.pid, signal.SIGINT)  # A terminal signals the workers too.
     assert client.wait(10) == 130
     wait_until(lambda: not host.processes(), 3, host.processes)

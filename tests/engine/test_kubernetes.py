@@ -9,7 +9,6 @@ import re
 import secrets
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,18 +17,21 @@ import pytest
 import yaml
 
 from tests.support import REPOSITORY
+from tests.support.gates import closed_gate, kept_results
 from tests.support.generated import run
 from tests.support.manual import blocks_needing, write_store
-from tests.support.processes import own_host, wait_until
+from tests.support.processes import PATIENCE, own_host, wait_until
 
 pytestmark = pytest.mark.service
 
 MANIFESTS = REPOSITORY / "deploy/kubernetes"
 SET_UP, APPLY_THE_JOB, RESUME_THE_JOB, START_FROM_PYTHON = blocks_needing("kubernetes")
-IMPATIENT_CLIENT = """
+WORKERS = 2  # in the manifest of the job, and in the manual's call
+WAITING_CLIENT = """
+import sys
 import sigemd_dask as sd
 
-with sd.cluster("kubernetes", workers=1, custom_cluster_spec="daskcluster.yaml", timeout=2):
+with sd.cluster("kubernetes", workers=1, custom_cluster_spec="daskcluster.yaml", timeout=sys.argv[1]):
     pass
 """
 
@@ -45,8 +47,9 @@ def kubernetes(tmp_path_factory):
         host.start(
             "controllers", "kube-controller-manager", kubeconfig, controllers, "--leader-elect=false", "--secure-port=0"
         )
-        host.run("kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
+        # The namespace is made in the background, and then its account.
         wait_until(lambda: listed(host, "serviceaccounts"), explain=lambda: host.log("controllers"))
+        host.run("kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
         operator = (
             "-m",
             "kopf",
@@ -93,11 +96,13 @@ def start_api_server(host):
     (folder / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
     host.environment["KUBECONFIG"] = str(folder / "kubeconfig")
     wait_until(
-        lambda: host.run("kubectl", "get", "--raw=/readyz", check=False).stdout == "ok", 90, lambda: host.log("api")
+        lambda: host.run("kubectl", "get", "--raw=/readyz", check=False).stdout == "ok", explain=lambda: host.log("api")
     )
     package = Path(find_spec("dask_kubernetes").origin).parent
     host.run("kubectl", "create", "-f", package / "operator/deployment/helm/dask-kubernetes-operator/crds")
-    host.run("kubectl", "wait", "--for=condition=Established", "customresourcedefinitions", "--all")
+    # `kubectl wait` fails at once for a definition that has no conditions yet.
+    established = ("kubectl", "wait", "--for=condition=Established", "customresourcedefinitions", "--all")
+    wait_until(lambda: host.run(*established, check=False).returncode == 0, explain=lambda: host.log("api"))
 
 
 def listed(host, kinds):
@@ -109,6 +114,10 @@ def set_status(host, item, status):
     host.run("kubectl", "patch", item["kind"], item["metadata"]["name"], *patch, check=False)
 
 
+def component_of(item):
+    return item["metadata"].get("labels", {}).get("dask.org/component")
+
+
 class Kubelet:
     """Runs pods as processes, with the volume at the host's folder and every service on loopback."""
 
@@ -117,12 +126,15 @@ class Kubelet:
 
     def step(self):
         present = {item["metadata"]["name"]: item for item in listed(self.host, "pods,services")}
+        # Otherwise a quick run could end before its last worker's pod is made.
+        all_workers_exist = sum(component_of(item) == "worker" for item in present.values()) >= WORKERS
         for name, item in present.items():
             if item["kind"] == "Service":
                 if item["spec"]["type"] == "LoadBalancer" and not item["status"]["loadBalancer"]:
                     set_status(self.host, item, {"loadBalancer": {"ingress": [{"hostname": "localhost"}]}})
             elif name not in self.pods:
-                self.start(item)
+                if all_workers_exist or component_of(item) != "worker":
+                    self.start(item)
             elif (code := self.processes[name].poll()) is not None and item["status"]["phase"] == "Running":
                 set_status(self.host, item, {"phase": "Failed" if code else "Succeeded"})
         for name in self.processes.keys() - present.keys():
@@ -143,13 +155,12 @@ class Kubelet:
         logs = ["operator", "client"]
         wait_until(
             lambda: self.step() or condition(),
-            90,
-            lambda: [self.host.log(name)[-2000:] for name in [*logs, *self.pods]],
+            explain=lambda: [self.host.log(name)[-2000:] for name in [*logs, *self.pods]],
         )
 
     def run_until_all_is_gone(self):
         self.run_until(lambda: all(process.poll() is not None for process in self.processes.values()))
-        assert not listed(self.host, "daskclusters")
+        self.run_until(lambda: not listed(self.host, "daskclusters"))
 
 
 def assert_local_table(host, name):
@@ -167,38 +178,44 @@ def test_the_api_server_accepts_a_manifest_and_not_a_misspelt_one(kubernetes, na
     assert "unknown field" in kubernetes.run(*apply, text=text.replace("replicas", "replica"), check=False).stderr
 
 
-def run_job(host, block):
-    """Returns the kubelet that ran it, and how it ended."""
-    kubelet = Kubelet(host)
+def start_job(host, block):
+    """Returns the kubelet that runs it."""
     host.run(*as_account(host), *block.command(sys.executable))
+    return Kubelet(host)
+
+
+def finish_job(kubelet):
+    """Returns how it ended."""
 
     def ending():
-        status = listed(host, "daskjobs")[0].get("status", {}).get("jobStatus")
+        status = listed(kubelet.host, "daskjobs")[0].get("status", {}).get("jobStatus")
         return status if status in ("Successful", "Failed") else None
 
     kubelet.run_until(ending)
     kubelet.run_until_all_is_gone()
-    return kubelet, ending()
+    return ending()
 
 
 def test_a_failed_job_resumes_and_gives_the_local_table_from_pods_that_the_policy_covers(kubernetes):
     kubernetes.run("kubectl", "apply", "--validate=strict", "--dry-run=server", "-f", MANIFESTS / "networkpolicy.yaml")
     # The first attempt fails at its last step, as its output's name is taken once the work has begun.
     checkpoint, output = kubernetes.folder / "checkpoint", kubernetes.folder / "result.parquet"
-    with ThreadPoolExecutor() as pool:
-        pool.submit(lambda: wait_until(checkpoint.exists, 90) and output.touch())
-        assert run_job(kubernetes, APPLY_THE_JOB)[1] == "Failed"
+    with closed_gate(kubernetes) as gate:
+        kubelet = start_job(kubernetes, APPLY_THE_JOB)
+        kubelet.run_until(gate.is_reached)
+        output.touch()
+    assert finish_job(kubelet) == "Failed"
     output.unlink()
-    kept = {path: path.stat().st_mtime_ns for path in checkpoint.rglob("*") if path.is_file() and path.stat().st_size}
+    kept = kept_results(checkpoint)
 
-    kubelet, ending = run_job(kubernetes, RESUME_THE_JOB)
-    assert ending == "Successful", kubernetes.log("sigemd-job-runner")
-    assert len(kept) > 1 and all(path.stat().st_mtime_ns == written for path, written in kept.items())
+    kubelet = start_job(kubernetes, RESUME_THE_JOB)
+    assert finish_job(kubelet) == "Successful", kubernetes.log("sigemd-job-runner")
+    assert len(kept) > 1 and kept.items() <= kept_results(checkpoint).items()
     assert_local_table(kubernetes, "result.parquet")
 
     (policy,) = listed(kubernetes, "networkpolicies")
+    assert sorted(map(component_of, kubelet.pods.values())) == ["job-runner", "scheduler", "worker", "worker"]
     labels = [pod["metadata"]["labels"] for pod in kubelet.pods.values()]
-    assert sorted(each["dask.org/component"] for each in labels) == ["job-runner", "scheduler", "worker", "worker"]
     assert all(policy["spec"]["podSelector"]["matchLabels"].items() <= each.items() for each in labels)
     kubernetes.run("kubectl", "delete", "-f", MANIFESTS / "daskjob.yaml")
 
@@ -218,13 +235,14 @@ def test_a_cluster_started_from_python_gives_the_local_table_and_is_removed(kube
 
 def test_a_scheduler_that_stays_pending_meets_the_time_out(kubernetes):
     shutil.copy(MANIFESTS / "daskcluster.yaml", kubernetes.folder)
-    client = kubernetes.run(*as_account(kubernetes), sys.executable, "-c", IMPATIENT_CLIENT, check=False)
+    client = kubernetes.run(*as_account(kubernetes), sys.executable, "-c", WAITING_CLIENT, 5, check=False)
     assert "did not start in time" in client.stderr
     assert not listed(kubernetes, "daskclusters")
 
 
 def test_an_account_without_the_role_is_told_of_it(kubernetes):
     shutil.copy(MANIFESTS / "daskcluster.yaml", kubernetes.folder)
-    client = kubernetes.run(*as_account(kubernetes, "default"), sys.executable, "-c", IMPATIENT_CLIENT, check=False)
+    command = (sys.executable, "-c", WAITING_CLIENT, PATIENCE)
+    client = kubernetes.run(*as_account(kubernetes, "default"), *command, check=False)
     assert re.search(r"InputError: .*forbidden.*serviceaccount\.yaml", client.stderr), client.stderr
     assert kubernetes.run(*as_account(kubernetes), "kubectl", "get", "secrets", check=False).returncode

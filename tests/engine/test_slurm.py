@@ -1,6 +1,7 @@
 """The shipped batch script and configuration on a real SLURM of three nodes, which are daemons on this host."""
 
 import json
+import re
 import secrets
 import shutil
 import signal
@@ -12,9 +13,10 @@ import pytest
 
 import sigemd_dask as sd
 from tests.support import REPOSITORY
+from tests.support.gates import closed_gate
 from tests.support.generated import droplets, run
 from tests.support.manual import blocks_needing, write_store
-from tests.support.processes import own_host, wait_until
+from tests.support.processes import PATIENCE, own_host, wait_until
 
 pytestmark = pytest.mark.service
 
@@ -53,8 +55,7 @@ with sd.cluster("slurm", workers=2) as client:
         sd.run("cells.zarr", "side", block_entries=4000, scratch="shared", out="two nodes.parquet")
 print(json.dumps(sorted({nodes[task["worker"]] for task in stream.data if task["key"][0].startswith("test-")})))
 """
-PERMUTATIONS = 30_000
-SLOW_RUN = ("cells.zarr", "--groupby", "side", "--permutations", PERMUTATIONS)
+ARGUMENTS = ("cells.zarr", "--groupby", "side")
 
 
 @pytest.fixture(scope="module")
@@ -87,8 +88,7 @@ def slurm(tmp_path_factory):
             host.start("slurmd", "slurmd", "-D", "-N", name)
         wait_until(
             lambda: host.run("sinfo", "-hN", "-p", "main", "-o", "%T", check=False).stdout.split() == ["idle"] * 3,
-            30,
-            lambda: host.log("slurmctld") + host.log("slurmd"),
+            explain=lambda: host.log("slurmctld") + host.log("slurmd"),
         )
         yield host
 
@@ -102,30 +102,30 @@ def worker_logs(host):
 
 
 def assert_nothing_is_left(host):
-    wait_until(lambda: not jobs(host), 30, lambda: host.run("squeue").stdout)
-    wait_until(lambda: not [each for each in host.processes() if "python" in each.name()], 10)
+    wait_until(lambda: not jobs(host), explain=lambda: host.run("squeue").stdout)
+    wait_until(lambda: not [each for each in host.processes() if "python" in each.name()], explain=host.processes)
     assert not list(host.folder.glob(".dask-jobqueue*")), "TLS keys were left behind"
 
 
 def test_the_batch_script_gives_the_local_table_though_its_worker_is_cancelled(slurm):
-    expected = run(slurm.folder / "cells.zarr", permutations=PERMUTATIONS).table
-    script = REPOSITORY / "deploy/slurm/run.sbatch"
-    job = slurm.run(
-        "sbatch", "--parsable", script, *SLOW_RUN, "--workers", 1, "--out", "a result.parquet"
-    ).stdout.strip()
+    expected, earlier_logs = run(slurm.folder / "cells.zarr").table, len(worker_logs(slurm))
+    submit = ("sbatch", "--parsable", REPOSITORY / "deploy/slurm/run.sbatch", *ARGUMENTS)
 
     def log():
         return slurm.log(f"sigemd-{job}") + str(worker_logs(slurm))
 
-    wait_until(lambda: list(slurm.folder.glob("sigemd-checkpoint/*/prepare-*")), 90, log)
-    (cancelled,) = jobs(slurm, "--name=sigemd-worker")
-    slurm.run("scancel", cancelled)
-    assert not (slurm.folder / "a result.parquet").exists()
-    wait_until(lambda: job not in jobs(slurm), 120, log)
+    with closed_gate(slurm) as gate:
+        job = slurm.run(*submit, "--workers", 1, "--out", "a result.parquet").stdout.strip()
+        wait_until(gate.is_reached, explain=log)
+        (cancelled,) = jobs(slurm, "--name=sigemd-worker")
+        slurm.run("scancel", cancelled)
+        wait_until(lambda: cancelled not in jobs(slurm), explain=log)
+        assert not (slurm.folder / "a result.parquet").exists()
+    wait_until(lambda: job not in jobs(slurm), explain=log)
 
     assert "JobState=COMPLETED" in slurm.run("scontrol", "show", "job", job).stdout, log()
     pd.testing.assert_frame_equal(pd.read_parquet(slurm.folder / "a result.parquet"), expected, check_exact=True)
-    assert len(worker_logs(slurm)) == 2, "Another job should have taken the cancelled one's place."
+    assert len(worker_logs(slurm)) == earlier_logs + 2, "Another job should have taken the cancelled one's place."
     assert "Dashboard: http://127.0.0.1:" in log()
     assert "tls://127.0.0.1" in log()
     assert "tcp://" not in log()
@@ -150,35 +150,35 @@ def test_the_manuals_examples_run(slurm):
     write_store(folder)
     for block in blocks_needing("slurm"):
         slurm.run("env", "--chdir", folder, *block.command(sys.executable))
-        wait_until(lambda: not jobs(slurm), 120, lambda: [path.read_text() for path in folder.glob("*.log")])
+        wait_until(lambda: not jobs(slurm), explain=lambda: [path.read_text() for path in folder.glob("*.log")])
         assert all((folder / name).exists() for name in block.outputs), block
     assert_nothing_is_left(slurm)
 
 
 def test_a_mistyped_column_is_refused_without_waiting_in_the_queue(slurm):
     command = ("sigemd", "run", "cells.zarr", "--groupby", "sied", "--cluster", "slurm")
-    assert slurm.start("typo", *command, DASK_JOBQUEUE__SLURM__QUEUE="closed").wait(60) == 2
+    assert slurm.start("typo", *command, DASK_JOBQUEUE__SLURM__QUEUE="closed").wait(PATIENCE) == 2
     assert "'sied'" in slurm.log("typo")
     assert_nothing_is_left(slurm)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_wait_in_the_queue_leaves_no_job(slurm, ending):
-    command = ("sigemd", "run", *SLOW_RUN, "--cluster", "slurm", "--workers", 3)
+    command = ("sigemd", "run", *ARGUMENTS, "--cluster", "slurm", "--workers", 3)
     client = slurm.start(ending.name, *command, DASK_JOBQUEUE__SLURM__QUEUE="closed")
     wait_until(lambda: len(jobs(slurm)) == 3, explain=lambda: slurm.log(ending.name))
     client.send_signal(ending)
-    assert client.wait(10) == 128 + ending
+    assert client.wait(PATIENCE) == 128 + ending
     assert_nothing_is_left(slurm)
 
 
 @pytest.mark.parametrize(
     ("queue", "messages"),
-    [("closed", ["Waiting for workers: 5 s", "0 of 1 worker(s) had started"]), ("absent", ["invalid partition"])],
+    [("closed", [r"Waiting for workers: \d s", r"0 of 1 worker\(s\) had started"]), ("absent", ["invalid partition"])],
 )
 def test_a_queue_that_gives_no_worker_is_reported(slurm, queue, messages):
-    command = ("sigemd", "run", *SLOW_RUN, "--cluster", "slurm", "--queue-timeout", "6s")
-    assert slurm.start(queue, *command, DASK_JOBQUEUE__SLURM__QUEUE=queue).wait(60) == 2
-    assert all(message in slurm.log(queue) for message in messages), slurm.log(queue)
+    command = ("sigemd", "run", *ARGUMENTS, "--cluster", "slurm", "--queue-timeout", "9s")
+    assert slurm.start(queue, *command, DASK_JOBQUEUE__SLURM__QUEUE=queue).wait(PATIENCE) == 2
+    assert all(re.search(message, slurm.log(queue)) for message in messages), slurm.log(queue)
     assert "Traceback" not in slurm.log(queue)
     assert_nothing_is_left(slurm)

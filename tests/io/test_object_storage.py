@@ -1,7 +1,7 @@
 """Inputs and stores at URLs: in fsspec's memory, and on an S3 server of the test's own."""
 
 import os
-import socket
+import re
 import subprocess
 import sys
 from urllib.parse import urlsplit
@@ -28,19 +28,18 @@ def memory():
 
 
 @pytest.fixture
-def s3(monkeypatch):
+def s3(monkeypatch, tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     quiet = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "NO_PROXY": "127.0.0.1"}
     for name, value in {**quiet, "AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}.items():
         monkeypatch.setenv(name, value)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    log = tmp_path_factory.mktemp("s3") / "server.log"
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", "0"]
+    with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:
-            wait_until(lambda: _answers(server, port), explain=lambda: "The S3 server did not answer.")
-            options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "dummy", "secret": "dummy"}
+            address = wait_until(lambda: _address_of(server, log), explain=log.read_text)
+            options = {"endpoint_url": address, "key": "dummy", "secret": "dummy"}
             fsspec.filesystem("s3", **options).mkdir("bucket")
             yield "s3://bucket", options
         finally:
@@ -54,10 +53,11 @@ def gateway(s3):
         yield server, {"storage_options": s3[1] | {"endpoint_url": server.url}}
 
 
-def _answers(server, port):
+def _address_of(server, log):
+    """The server takes any free port, and names it once it listens."""
     assert server.poll() is None, 'the S3 server did not start; it needs "moto[server]"'
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    found = re.search(r"Running on (http://127\.0\.0\.1:\d+)\D", log.read_text())
+    return found and found[1]
 
 
 @pytest.mark.parametrize("place", ["memory", pytest.param("s3", marks=pytest.mark.service)])

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -22,7 +23,11 @@ from sigemd_dask.planning import Plan
 from tests.support import REPOSITORY
 from tests.support.processes import wait_until
 
+# A helper waits in this import until the script lets it go, so it is never done before the script has acted.
 TOY = """
+import os, sys, time
+while sys.argv[0] != "script.py" and not os.path.exists("go"):
+    time.sleep(0.01)
 from sigemd_dask.kernels.runtime.compiling import inner_kernel, kernel
 @inner_kernel
 def double(x):
@@ -42,6 +47,7 @@ from toy_kernel import late, slow
 compile_ahead(2, Path("list.jsonl"))
 helpers = psutil.Process().children()
 {action}
+Path("go").touch()
 print(slow(3), len(slow.stats.cache_hits), len(helpers))
 """
 
@@ -74,8 +80,7 @@ def test_a_run_compiles_for_itself_if_its_helper_dies(run_script):
 
 
 def test_a_run_compiles_what_no_helper_has_begun(run_script):
-    action = "helpers[0].suspend(); print(late(3), len(late.stats.cache_hits)); helpers[0].resume()"
-    assert run_script(action).stdout == "2 0\ndoubling 3\n7 1 1\n"
+    assert run_script("print(late(3), len(late.stats.cache_hits))").stdout == "2 0\ndoubling 3\n7 1 1\n"
 
 
 def test_a_run_that_waits_for_its_helper_compiles_later_kernels_meanwhile(run_script):
@@ -124,9 +129,9 @@ def test_the_shipped_lists_name_kernels(listed):
 def test_compiling_is_announced_at_once_and_then_every_few_seconds(monkeypatch, caplog):
     monkeypatch.delenv(notices.SILENCING_VARIABLE)
     report = notices._Notices().report
-    with caplog.at_level(logging.WARNING), monkeypatch.context() as patch:
+    with caplog.at_level(logging.WARNING):
         for now in (0, 1, 2.5, 3, 5):
-            patch.setattr(notices.time, "monotonic", lambda now=now: now)
+            monkeypatch.setattr(notices, "time", SimpleNamespace(monotonic=lambda now=now: now))
             report("kernels.tally", is_new_function=True)
     assert caplog.messages[0].startswith("Compiling for this processor")
     assert caplog.messages[1:] == [f"Compiling: {done} functions are done, and tally is next." for done in (2, 4)]

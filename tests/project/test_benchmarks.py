@@ -13,6 +13,7 @@ from benchmarks.speed.jobs import ATLAS
 from benchmarks.speed.running import Results, Runner
 from benchmarks.speed.terms import AtMost, Case, Data, Faster, Job, Peer
 from tests.support.generated import droplets
+from tests.support.processes import PATIENCE
 
 
 def done(seconds, gib=1.0):
@@ -37,7 +38,7 @@ def test_cases_run_into_a_report_and_are_not_run_again(folder, capsys):
         "formats: ingest CSV",
         "formats: ingest 10x",
     ]
-    words = [str(folder), "--sizes", "100", "--no-peers", "--only", *chosen]
+    words = [str(folder), "--sizes", "100", "--no-peers", "--limit", str(PATIENCE), "--only", *chosen]
     assert main(words) == 0
     results = Results(folder / "results.jsonl")
     assert sorted(record["status"] for record in results.values()) == ["done"] * 5 + ["refused"]
@@ -48,13 +49,13 @@ def test_cases_run_into_a_report_and_are_not_run_again(folder, capsys):
     assert Results(folder / "results.jsonl") == results
 
     (folder / "atlas100.csv").write_text("no matrix")
-    assert main([*words[:5], "formats: ingest CSV"]) == 1
+    assert main([*words[: -len(chosen)], "formats: ingest CSV"]) == 1
     assert "Missed: formats: ingest CSV on 100 cells: refused" in capsys.readouterr().out
 
 
 def test_a_job_is_ended_at_its_limit_and_the_next_one_runs(folder):
     slow = Job("ours.simulate", Data("atlas", 100), "h5ad", {"cells": 200_000})
-    quick = Job("ours.ingest", Data("atlas", 100), "h5ad", limit=120)
+    quick = Job("ours.ingest", Data("atlas", 100), "h5ad", limit=PATIENCE)
     with closing(Runner(folder, 0.01)) as runner:
         assert [runner.measure(job)["status"] for job in (slow, quick)] == ["over 0.01 s", "done"]
 

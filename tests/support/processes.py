@@ -12,9 +12,11 @@ import psutil
 from tests.support import REPOSITORY
 
 SERVICES = Path(os.environ.get("SIGEMD_SERVICES", "/opt/sigemd-services"))
+# In seconds, for a wait that ends by itself if all is well, though a slow machine may first compile every kernel.
+PATIENCE = 300
 
 
-def wait_until(condition, seconds=60, explain=str):
+def wait_until(condition, seconds=PATIENCE, explain=str):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"Gave up waiting. {explain()}"
@@ -66,7 +68,7 @@ class Host:
             input=text,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=PATIENCE,
         )
         assert not (check and done.returncode), done.stderr
         return done
@@ -80,6 +82,14 @@ class Host:
         found = [each for each in psutil.process_iter() if _network_of(each.pid) == self._network]
         return [each for each in found if each.pid != self._holder.pid]
 
+    def cpu_seconds(self):
+        """Of the live processes. Unlike the clock, it counts only work."""
+        total = 0
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                total += process.cpu_times().user
+        return total
+
     def close(self):
         while processes := self.processes():
             for process in processes:
@@ -91,7 +101,8 @@ class Host:
         self._holder.communicate()
 
     def _inside(self, command):
-        return ["nsenter", f"--net=/proc/{self._holder.pid}/ns/net", *map(str, command)]
+        # If the tests are a script's background job, they ignore Ctrl-C, and the command would inherit that.
+        return ["env", "--default-signal=INT", "nsenter", f"--net=/proc/{self._holder.pid}/ns/net", *map(str, command)]
 
 
 @contextmanager
