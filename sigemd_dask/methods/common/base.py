@@ -125,7 +125,9 @@ def option(default: Any, meaning: str) -> Any:
 
 
 def join_columns(parts: Sequence[Columns], axis: int) -> Columns:
-    """End to end: runs of comparisons along axis 0, or of genes along axis 1."""
+    """End to end: runs of comparisons along axis 0, or of genes along axis 1. A single part is not copied."""
+    if len(parts) == 1:
+        return parts[0]
     return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
 
 
