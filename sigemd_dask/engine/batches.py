@@ -13,21 +13,30 @@ from operator import getitem
 from typing import Any
 
 import cloudpickle
+from dask.sizeof import sizeof
 from dask.task_spec import List, Task, TaskRef
 
 MOST_BLOCKS = 12
+# A worker holds a batch's results, some 30 MB for so many tests, until the client has fetched them.
+MOST_TESTS = 250_000
 # What is left for each thread when that is handed out at once.
 LAST_BLOCKS = 3
+# Results of up to so many bytes a block take less time to copy than to send in parts.
+SMALL_RESULT = 2**19
 _BATCH = "batch"
 # The scheduler then hands each to the idlest worker. It would keep a few tasks where their per-cell arrays lie.
+# Dask has no public way to ask for that, so a test watches this one.
 _QUEUED: dict[str, Any] = {"_data_producer": True}
 
 
-def with_batches(graph: dict[Any, Any], outputs: Iterable[Any], threads: int) -> tuple[dict, list[Hashable]]:
+def with_batches(
+    graph: dict[Any, Any], outputs: Iterable[Any], threads: int, tests_in_block: int = 0
+) -> tuple[dict, list[Hashable]]:
     """The graph with its blocks gathered in batches, and the keys to ask for. `unpack` reads their results.
 
     Blocks share a batch if they have the same name and needs, and are all outputs that no task needs, or all go into
-    one reduction. Batches shrink as the work runs out, so that all threads end together.
+    one reduction. Batches shrink as the work runs out, so that all threads end together. `tests_in_block` is the
+    mean number of genes times comparisons in an output.
     """
     graph, asked = dict(graph), dict.fromkeys(outputs)
     needed_by, alike = defaultdict(list), defaultdict(list)
@@ -37,10 +46,10 @@ def with_batches(graph: dict[Any, Any], outputs: Iterable[Any], threads: int) ->
     for key, task in graph.items():
         if isinstance(key, tuple) and len(needed_by[key]) == (0 if key in asked else 1):
             alike[key[0], frozenset(task.dependencies), *needed_by[key]].append(key)
-    numbers = count()
+    numbers, most = count(), min(MOST_BLOCKS, max(1, MOST_TESTS // max(1, tests_in_block)))
     stand_ins: dict[Hashable, Task] = {}
     for (name, _, *reduction), keys in alike.items():
-        for own in _shrinking_runs(keys, threads):
+        for own in _shrinking_runs(keys, threads, MOST_BLOCKS if reduction else most):
             if len(keys) == 1 or (len(own) == 1 and reduction):
                 continue
             batch, blocks = (name, _BATCH, next(numbers), len(own)), List(*map(graph.pop, own))
@@ -55,11 +64,11 @@ def with_batches(graph: dict[Any, Any], outputs: Iterable[Any], threads: int) ->
     return graph, [key for key in asked if key in graph]
 
 
-def _shrinking_runs(keys: list[Any], threads: int) -> Iterator[list[Any]]:
+def _shrinking_runs(keys: list[Any], threads: int, most: int) -> Iterator[list[Any]]:
     """In rounds of a run for each thread. A round takes half of what is left, and the last one all of it."""
     while keys:
-        is_last = len(keys) <= LAST_BLOCKS * threads
-        taken = len(keys) if is_last else min(MOST_BLOCKS, math.ceil(len(keys) / (2 * threads))) * threads
+        is_last = len(keys) <= min(LAST_BLOCKS, most) * threads
+        taken = len(keys) if is_last else min(most, math.ceil(len(keys) / (2 * threads))) * threads
         runs = min(threads, taken)
         # Neighbours cost alike, so they are dealt out in turn.
         yield from (keys[first:taken:runs] for first in range(runs))
@@ -73,9 +82,12 @@ def batch_size(key: Any) -> int:
 
 def unpack(key: Hashable, value: Any) -> list[tuple[Hashable, Any]]:
     """The keys and values of the outputs that a result holds."""
-    return pickle.loads(value) if batch_size(key) else [(key, value)]
+    if not batch_size(key):
+        return [(key, value)]
+    return pickle.loads(value) if isinstance(value, bytes) else value
 
 
-def _pack(keys: list[Hashable], values: list[Any]) -> bytes:
-    """As one buffer, since dask would send each array as a message part of its own."""
-    return cloudpickle.dumps(list(zip(keys, values, strict=True)))
+def _pack(keys: list[Hashable], values: list[Any]) -> bytes | list[tuple[Hashable, Any]]:
+    """Dask sends each array as a message part of its own, without copying it. Small ones go as one buffer instead."""
+    results = list(zip(keys, values, strict=True))
+    return cloudpickle.dumps(results) if sizeof(values) <= SMALL_RESULT * len(values) else results

@@ -121,6 +121,7 @@ class Engine:
             self.footprint.require_room(workers_in_use(self.footprint))
 
             missing = {position: _step_of(output) for position, output in enumerate(outputs)}
+            tests_in_block = self._comparisons * len(self._dataset.selected_genes) // len(self.blocks)
 
             def tick_off(position: int, value: Any) -> None:
                 receive(position, value)
@@ -128,7 +129,7 @@ class Engine:
 
             while missing:
                 try:
-                    stream(*self._graph(missing, handover), tick_off, description)
+                    stream(*self._graph(missing, handover), tick_off, description, tests_in_block)
                 except DamagedFile as damaged:
                     if self._checkpoint is None or not self._checkpoint.discard(damaged.path):
                         raise

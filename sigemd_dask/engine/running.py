@@ -91,6 +91,7 @@ def stream(
     outputs: Mapping[Hashable, Sequence[int]],
     receive: Callable[[int, Any], None],
     description: str,
+    tests_in_block: int = 0,
 ) -> None:
     """Call `receive` in this thread with each position of an output's key and its value, as they become ready."""
 
@@ -104,7 +105,7 @@ def stream(
         return
     client, keys = active_client(), list(outputs)
     if client is not None:
-        graph, keys = with_batches(graph, keys, _threads_to_expect(client))
+        graph, keys = with_batches(graph, keys, _threads_to_expect(client), tests_in_block)
     with closing(Progress(description, len(graph))) as progress:
         (_run_here if client is None else partial(_run_on, client))(graph, keys, deliver, progress)
         progress.leave(0)

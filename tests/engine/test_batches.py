@@ -2,11 +2,22 @@ import math
 from operator import add
 
 import dask
+import numpy as np
+import pytest
 from dask.task_spec import List, Task, TaskRef
+from distributed import Client, wait
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sigemd_dask.engine.batches import LAST_BLOCKS, MOST_BLOCKS, batch_size, unpack, with_batches
+from sigemd_dask.engine.batches import (
+    LAST_BLOCKS,
+    MOST_BLOCKS,
+    MOST_TESTS,
+    SMALL_RESULT,
+    batch_size,
+    unpack,
+    with_batches,
+)
 
 
 @given(st.integers(1, 300), st.integers(1, 40))
@@ -34,3 +45,34 @@ def test_the_blocks_of_a_reduction_are_batched_and_reach_it_in_order(blocks, thr
     batched, (key,) = with_batches(graph, [("end", 0)], threads)
     assert unpack(key, dask.get(batched, key)) == [(("end", 0), [[*range(blocks), part] for part in range(blocks)])]
     assert len(batched) <= 2 * (blocks / MOST_BLOCKS + 10 * threads) + 2
+
+
+def filled_blocks(count, size=1):
+    return {("test", part): Task(("test", part), np.full, size, part, np.uint8) for part in range(count)}
+
+
+@given(st.integers(2, 100), st.integers(1, 8), st.integers(1, 2 * MOST_TESTS))
+def test_a_batch_holds_no_more_tests_than_a_worker_has_room_for(blocks, threads, tests_in_block):
+    graph = filled_blocks(blocks)
+    sizes = list(map(batch_size, with_batches(graph, graph, threads, tests_in_block)[1]))
+    assert sum(sizes) == blocks
+    assert max(sizes) * tests_in_block <= max(MOST_TESTS, tests_in_block)
+
+
+@pytest.mark.parametrize(("size", "is_packed"), [(10, True), (2 * SMALL_RESULT, False)])
+def test_only_small_results_are_copied_into_one_buffer(size, is_packed):
+    graph = filled_blocks(3, size)
+    batched, (key,) = with_batches(graph, graph, 1)
+    value = dask.get(batched, key)
+    assert isinstance(value, bytes) == is_packed
+    assert [(own, values.tolist()) for own, values in unpack(key, value)] == [(own, [own[1]] * size) for own in graph]
+
+
+def test_dask_still_queues_a_batch_because_of_its_private_mark():
+    graph = {("marked", part): Task(("marked", part), int) for part in range(2)} | {"plain": Task("plain", int)}
+    batched, keys = with_batches(graph, graph, 1)
+    with Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None) as client:
+        wait(futures := client.get(batched, keys, sync=False))
+        scheduler = client.cluster.scheduler
+        queued = [bool(batch_size(each.key)) for each in futures if scheduler.is_rootish(scheduler.tasks[each.key])]
+    assert queued == [True], "Task(_data_producer=True) has lost its meaning. See _QUEUED in engine/batches.py."
