@@ -43,7 +43,10 @@ def workers_in_use(need: "Footprint") -> list[Worker]:
 
 @cache
 def _memory_limit() -> int:
-    """The machine's or the container's. Importing all of distributed for this one module would take 0.2 s."""
+    """The machine's or the container's. Importing all of distributed for this one module would take 0.2 s.
+
+    A test compares this with the public `distributed.system.MEMORY_LIMIT`.
+    """
     package = find_spec("distributed")
     assert package is not None and package.origin is not None
     return runpy.run_path(str(Path(package.origin).with_name("system.py")))["MEMORY_LIMIT"]

@@ -5,12 +5,13 @@ import sys
 import dask
 import pandas as pd
 import pytest
+from distributed.system import MEMORY_LIMIT
 from threadpoolctl import threadpool_info
 
 import sigemd_dask as sd
 from sigemd_dask import cpus
 from sigemd_dask.cli import main
-from sigemd_dask.engine import running
+from sigemd_dask.engine import memory, running
 from tests.support import REPOSITORY
 from tests.support.generated import droplets
 
@@ -73,3 +74,10 @@ def test_linear_algebra_keeps_within_the_threads(monkeypatch):
 def test_threads_must_be_a_positive_whole_number(threads):
     with pytest.raises(sd.InputError, match="threads must be a whole number of at least 1"):
         sd.run(droplets(), "side", threads=threads)
+
+
+def test_the_memory_limit_is_dasks_and_is_found_without_importing_distributed():
+    code = f"import sys, {memory.__name__} as m; print(m._memory_limit(), 'distributed' in sys.modules)"
+    found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=REPOSITORY)
+    remedy = "distributed/system.py has moved, or needs its package. Import MEMORY_LIMIT in engine/memory.py instead."
+    assert found.stdout.split() == [str(MEMORY_LIMIT), "False"], f"{remedy}\n{found.stderr}"

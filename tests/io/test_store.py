@@ -14,12 +14,14 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from distributed import Client
 
 import sigemd_dask as sd
 from sigemd_dask.cli import main
 from sigemd_dask.ingestion import transposition
 from sigemd_dask.ingestion.opening import open_dataset
+from sigemd_dask.io.dataset import Survey
 from sigemd_dask.io.files import writing
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.store import shards
@@ -59,6 +61,16 @@ def test_anndata_opens_the_store(adata, tmp_path, tiny_blocks):
 def test_the_smallest_stores(tmp_path, value):
     written = sd.ingest(ad.AnnData(np.full((1, 1), value, np.float32)), tmp_path / "a.zarr")
     assert w.dense(open_dataset(written)).tolist() == ad.read_zarr(written.store).X.toarray().tolist() == [[value]]
+
+
+def test_the_survey_is_decoded_as_zarr_decodes_it(adata, tmp_path, monkeypatch):
+    monkeypatch.setattr("sigemd_dask.io.store.writing._TABLE_CHUNK_ROWS", 7)
+    store = sd.ingest(adata, tmp_path / "a.zarr").store
+    dataset, root = open_dataset(store), zarr.open_group(store, mode="r")
+    found = {f"uns/sigemd/{each.name}": getattr(dataset.survey, each.name) for each in dataclasses.fields(Survey)}
+    assert root["uns/sigemd/total"].nchunks > 1
+    for key, values in (found | {"X/indptr": dataset.read.offsets}).items():
+        np.testing.assert_array_equal(values, root[key][...], strict=True)
 
 
 def test_a_gene_longer_than_a_shard(tmp_path, tiny_blocks):
