@@ -5,6 +5,7 @@ import gc
 import shutil
 import socket
 import traceback
+from contextlib import ExitStack
 
 import anndata as ad
 import numpy as np
@@ -18,6 +19,7 @@ from sigemd_dask.ingestion.opening import open_dataset
 from sigemd_dask.io import locations
 from sigemd_dask.io.arrays import Container
 from sigemd_dask.io.remote import blocks, failures
+from sigemd_dask.kernels.runtime import pipelines
 from tests.support import writers as w
 from tests.support.servers import every_tenth, serving
 
@@ -68,15 +70,26 @@ def test_any_range_of_a_remote_file_is_right(monkeypatch):
     assert all(file.read(start, stop) == content[start:stop] for start in range(33) for stop in range(33))
 
 
+def garbage_is_collected():
+    def collections():
+        return sum(generation["collections"] for generation in gc.get_stats())
+
+    before, lists = collections(), []
+    lists.extend([] for _ in range(20_000))
+    return collections() > before
+
+
 def test_no_garbage_is_collected_while_h5py_waits_for_a_download(server, adata, tmp_path):
     """A collection in the downloading thread would wait for h5py's lock, for ever."""
     w.h5ad(adata, tmp_path / "a.h5ad")
     container = Container(locations.Location.of(f"{server.url}/a.h5ad"), is_hdf5=True)
-    with container.open():
+    with ExitStack() as compiling:
+        compiling.enter_context(pipelines._collector_paused())
         with container.open():
-            pass
-        assert not gc.isenabled()
-    assert gc.isenabled()
+            with container.open():
+                compiling.close()  # as when another thread's kernel is done
+            assert not garbage_is_collected()
+    assert garbage_is_collected()
 
 
 def test_a_replaced_file_is_read_anew(server, adata, tmp_path):

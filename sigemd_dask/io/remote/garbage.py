@@ -11,24 +11,25 @@ from contextlib import contextmanager
 
 _lock = threading.Lock()
 _pauses = 0
-_was_enabled = False
+_thresholds = gc.get_threshold()
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """No automatic collection runs until the last thread has left the block."""
-    global _pauses, _was_enabled
+    global _pauses, _thresholds
     with _lock:
         if _pauses == 0:
-            _was_enabled = gc.isenabled()
-            gc.disable()
+            # A thread that compiles a kernel disables the collector, and may enable it during this pause.
+            _thresholds = gc.get_threshold()
+            gc.set_threshold(0)
         _pauses += 1
     try:
         yield
     finally:
         with _lock:
             _pauses -= 1
-            if _pauses == 0 and _was_enabled:
-                gc.enable()
+            if _pauses == 0:
+                gc.set_threshold(*_thresholds)
         # The threads' pauses may overlap for a whole ingest. No download waits for this thread, so it may collect.
         gc.collect(1)
