@@ -23,11 +23,14 @@ from xlsxwriter import Workbook
 from xlsxwriter.utility import xl_col_to_name
 
 NARROWEST_COLUMN = 12  # in letters
-LONGEST_TEXT = 32_767  # that a cell may hold
+LONGEST_TEXT = 32_767  # that a cell may hold, in units of UTF-16
 ROWS_AT_ONCE = 10_000
 ZIP_LEVEL = 1  # the default takes twice as long, for a file that is 15% smaller
-# What XML cannot hold is written as _xHHHH_, and so is the underscore of a text that has this form already.
-_NOT_FOR_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+# What XML cannot hold is written as _xHHHH_, and so is the underscore of a text that would then have this form.
+_NOT_FOR_XML = "\0-\x08\x0b-\x1f\ufffe\uffff"
+_TO_ESCAPE = re.compile(f"[{_NOT_FOR_XML}]|_(?=x[0-9A-Fa-f]{{4}}[_{_NOT_FOR_XML}])")
+_ROOM_FOR_SIZE = len('<dimension ref="A1:XFD1048576"/>')
+_TEXT_TYPES = (pa.string(), pa.large_string())
 
 
 def write_workbook(sheets: Mapping[str, Iterable[pd.DataFrame]], path: Path) -> None:
@@ -50,23 +53,26 @@ def write_workbook(sheets: Mapping[str, Iterable[pd.DataFrame]], path: Path) -> 
                 whole.write(file.name, part)
 
 
-def _write_headings(sheet: Any, names: Iterable[str], heading: Any) -> None:
-    for column, name in enumerate(names):
+def _write_headings(sheet: Any, names: Iterable[Any], heading: Any) -> None:
+    for column, name in enumerate(map(str, names)):
         sheet.set_column(column, column, max(NARROWEST_COLUMN, len(name) + 2))
         sheet.write_string(0, column, name, heading)
     sheet.freeze_panes(1, 0)
 
 
 def _write_sheet(outline: bytes, frames: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
-    # A sheet need not state its size, which is not known until its last row.
-    before, end_of_rows, after = re.sub(rb"<dimension [^>]*>", b"", outline).partition(b"</sheetData>")
-    file.write(before)
+    """The sheet's size stands near its start, and is filled in after its last row."""
+    start_of_sheet, rest = re.split(rb"<dimension [^>]*>", outline)
+    headings, end_of_rows, end_of_sheet = rest.partition(b"</sheetData>")
+    file.write(start_of_sheet + b" " * _ROOM_FOR_SIZE + headings)
     row = 2
     for frame in frames:
         for start in range(0, len(frame), ROWS_AT_ONCE):
             file.write(_as_xml(frame.iloc[start : start + ROWS_AT_ONCE], row + start))
         row += len(frame)
-    file.write(end_of_rows + after)
+    file.write(end_of_rows + end_of_sheet)
+    file.seek(len(start_of_sheet))
+    file.write(f'<dimension ref="A1:{xl_col_to_name(frame.shape[1] - 1)}{row - 1}"/>'.encode())
 
 
 def _as_xml(rows: pd.DataFrame, first: int) -> bytes:
@@ -79,11 +85,13 @@ def _as_xml(rows: pd.DataFrame, first: int) -> bytes:
 
 
 def _of_one_type(values: pd.Series) -> pa.Array:
-    """A column that the user added to the table may mix numbers with text, or hold lists. It is written as text."""
-    with suppress(pa.ArrowException):
-        if not pa.types.is_nested((array := pa.array(values)).type):
+    """A column that the user added to the table may mix numbers with text, or hold lists or dates. It becomes text."""
+    with suppress(pa.ArrowException, OverflowError):
+        kind = (array := pa.array(values)).type
+        is_text = (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES
+        if is_text or pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64()):
             return array
-    return pa.array(values.astype(object).map(str, na_action="ignore"))
+    return pa.array(values.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
 
 
 def _contents(values: pa.Array) -> tuple[Any, ...]:
@@ -94,9 +102,11 @@ def _contents(values: pa.Array) -> tuple[Any, ...]:
     texts = values.cast(pa.string())
     if not is_numeric:
         return (_as_text(texts),)
-    if not pc.any(infinite := pc.is_inf(values)).as_py():
+    if pc.all(finite := pc.is_finite(values), min_count=0).as_py():
         return '"><v>', texts, "</v></c>"
-    return (pc.if_else(infinite, _as_text(texts), _joined('"><v>', texts, "</v></c>")),)
+    # No number in a workbook is infinite or NaN. The first is written as text, and the second as missing.
+    infinite = _as_text(pc.if_else(pc.is_inf(values), texts, None))
+    return (pc.if_else(finite, _joined('"><v>', texts, "</v></c>"), infinite),)
 
 
 def _as_text(texts: pa.Array) -> pa.Array:
@@ -108,7 +118,8 @@ def _as_text(texts: pa.Array) -> pa.Array:
 
 
 def _escaped(text: str) -> str:
-    return html.escape(_NOT_FOR_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text[:LONGEST_TEXT]), quote=False)
+    fitting = text.encode("utf-16-le")[: 2 * LONGEST_TEXT].decode("utf-16-le", "ignore")  # no half of a character
+    return html.escape(_TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", fitting), quote=False)
 
 
 def _joined(*parts: Any) -> pa.Array:

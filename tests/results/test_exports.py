@@ -1,11 +1,14 @@
 """Several outputs of one run, and the export of a saved result."""
 
 import gzip
+from contextlib import closing
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
 import sigemd_dask as sd
@@ -63,6 +66,38 @@ def test_a_workbook_holds_awkward_values_in_their_places_across_pieces(tmp_path,
     assert names == tuple(frame)
     assert [text and unescape(text) for text in found] == texts
     assert (real, whole) == ((1e-300, None, "-inf", 0.1 + 0.2, -2e22), (0, 1, 2, 3, 4))
+
+
+def cells_of(values, folder):
+    """A column as it is read back from a workbook, and with the escapes still in it."""
+    workbooks.write_workbook({"one": [pd.DataFrame({0: values, "row": range(len(values))})]}, folder / "x.xlsx")
+    with closing(openpyxl.load_workbook(folder / "x.xlsx", read_only=True)) as workbook:
+        assert workbook["one"].calculate_dimension() == f"A1:B{len(values) + 1}"
+        return [row[0] for row in workbook["one"].values][1:]
+
+
+@given(st.lists(st.lists(st.sampled_from(["_", "_x0041", "x005F", "\0", "\r", " ", "\uffff", "=", "<"]), min_size=1)))
+def test_any_text_comes_back_from_a_workbook(tmp_path_factory, parts):
+    texts = ["_x0041\0", *map("".join, parts)]
+    assert list(map(unescape, cells_of(texts, tmp_path_factory.mktemp("texts")))) == texts
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["lane_x1234"], ["lane_x1234"]),  # pandas would show a needless escape.
+        (["\U0001f9ec" * 20_000, "a" * 40_000], ["\U0001f9ec" * 16_383, "a" * 32_767]),
+        (pd.arrays.FloatingArray(np.array([np.nan, np.inf, 1, 2]), np.arange(4) == 3), [None, "inf", 1, None]),
+        (pd.cut([1, 5], [0, 2]), ["(0, 2]", None]),
+        (pd.to_timedelta([1], "D"), ["1 days 00:00:00"]),
+        ([10**30, b"\xff", None], [str(10**30), r"b'\xff'", None]),
+        ([None], [None]),
+        ([np.nan], [None]),
+    ],
+    ids=["no escape", "long", "not finite", "intervals", "durations", "objects", "none", "nan"],
+)
+def test_a_workbook_holds_only_what_its_format_allows(tmp_path, values, expected):
+    assert cells_of(values, tmp_path) == expected
 
 
 def test_a_workbook_holds_columns_that_the_user_added(tmp_path):
