@@ -10,6 +10,9 @@ Those in kernels/sigemd/null only decide how a p-value is computed, and were set
 # Composition is measured on this many genes, spread over the best detected. The very best are mostly ribosomal,
 # and move together. Chosen on calibration.
 YARDSTICKS, BEST_DETECTED = 384, 3000
+# Each is expected in this many cells of each side. With fewer, the logarithm of a count is biased. Chosen on subsamples
+# of pbmc3k, Kang's monocytes and Islam's cells; confirmed on Kang's T and B cells, Tian's lines and Hagai's cells.
+FEWEST_EXPECTED = 3
 # In log2. Where a panel's genes differ by more than this among themselves, as between cell types, there is no unchanged
 # majority from which to measure composition. Chosen on calibration's planted cases and pbmc3k's cell types.
 CONSENSUS_SPREAD = 0.25

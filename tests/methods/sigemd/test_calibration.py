@@ -47,6 +47,16 @@ def test_a_broad_response_leaves_unchanged_genes_at_zero_by_cell_and_by_sample()
         assert unchanged["significant"].mean() < 0.06
 
 
+@pytest.mark.parametrize("cells", [(20, 600), (600, 20), (25, 25)])
+def test_few_cells_show_the_composition_although_the_best_detected_genes_move_together(cells):
+    """The 80 most abundant genes are halved, as ribosomal genes may be, which raises all others by 0.4."""
+    rng = np.random.default_rng(0)
+    means = np.tile(np.r_[np.full(80, 10.0), rng.lognormal(-1.7, 0.7, 2920)], (sum(cells), 1))
+    means[: cells[0], :80] /= 2
+    adata = as_anndata(rng.poisson(means), np.repeat(["a", "b"], cells))
+    assert by_gene(adata, reference="b")["log2fc"][:80].median() == pytest.approx(-1, abs=0.15)
+
+
 def test_abundant_genes_are_left_out_of_depth():
     rng = np.random.default_rng(0)
     adata = scenarios.plant(droplets((300, 300), genes=800), rng)

@@ -19,7 +19,7 @@ from sigemd_dask.kernels.common.survey import DOMINANT_MARGIN_COUNTS, DOMINANT_S
 from sigemd_dask.kernels.sigemd.depth_sums import entries_over
 from sigemd_dask.methods.common.base import Job
 from sigemd_dask.methods.common.tuning import FEW_GENES, MANY_GENES
-from sigemd_dask.methods.sigemd.depth.composition import common_shifts, log_ratios, yardstick_genes
+from sigemd_dask.methods.sigemd.depth.composition import common_shifts, side_means, yardstick_genes
 from sigemd_dask.methods.sigemd.depth.panels import detect_panel
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
 from sigemd_dask.methods.sigemd.levels import BinLevels, CellCounts, CountLevels, Levels
@@ -129,8 +129,8 @@ def _composed(job: Job, depth: Delayed, yardsticks: np.ndarray, panel: Delayed |
     engine = job.engine
     levels = engine.call("levels", getattr, depth, "levels")
     subgroups = engine.call("subgroups", Subgroups.of, job.shared_design)
-    ratios = engine.map_genes("yardsticks", log_ratios, levels, subgroups, genes=yardsticks)
-    return engine.call("composition", _with_composition, depth, subgroups, ratios, panel)
+    means = engine.map_genes("yardsticks", side_means, levels, subgroups, genes=yardsticks)
+    return engine.call("composition", _with_composition, depth, subgroups, means, panel)
 
 
 def _cell_counts(design: Design, survey: Survey, scattered: bool) -> CellCounts:
@@ -189,12 +189,12 @@ def _median(values: np.ndarray) -> float:
     return (float(values[middle]) + float(values[: len(values) - middle].max())) / 2
 
 
-def _with_composition(depth: Depth, subgroups: Subgroups, ratios: list[np.ndarray], panel: bool) -> Depth:
+def _with_composition(depth: Depth, subgroups: Subgroups, means: list[np.ndarray], panel: bool) -> Depth:
     # A true total is trusted, since the genes at hand cannot tell whether they all rose or the others fell.
     if depth.source is DepthSource.NORMALIZATION:
         return depth
     levels = depth.levels.finely_divided() if isinstance(depth.levels, BinLevels) else depth.levels
-    composition = common_shifts(ratios, subgroups.n_comparisons, panel)
+    composition = common_shifts(means, subgroups, panel)
     return replace(depth, levels=levels, composition=composition, subgroups=subgroups)
 
 
