@@ -96,6 +96,14 @@ CASES = {
         "",
         lambda rng: s.per_length(_thinned(s.cd4_cells, 0.6)(rng), rng),
     ),
+    "CD4 T cells as TPM of amplified reads, all but 40 thinned to 35%": (
+        "",
+        lambda rng: s.per_length(_thinned(s.cd4_cells, 0.35, size=1140)(rng), rng),
+    ),
+    "Tian's lines as TPM of amplified reads, planted, half thinned to 20%": (
+        "",
+        lambda rng: s.per_length(_thinned(lambda: s.load("tian2019_celllines_5runs"), 0.2, planted=True)(rng), rng),
+    ),
     "Hagai's reads as logarithms to 2 decimals, planted, half thinned to 50%": ("", _rounded_reads),
 }
 

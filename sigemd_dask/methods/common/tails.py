@@ -16,14 +16,15 @@ def normal_neg_log10_p(z: np.ndarray) -> np.ndarray:
     return -(math.log(2) + log_ndtr(-np.abs(z))) / LOG_10
 
 
-def student_neg_log10_p(t: np.ndarray, df: float) -> np.ndarray:
+def student_neg_log10_p(t: np.ndarray, df: np.ndarray | float) -> np.ndarray:
     """Both tails: I_x(df/2, 1/2) at x = df / (df + t^2)."""
     p = 2 * stdtr(df, -np.abs(t))
     log_p = np.log(np.maximum(p, _UNDERFLOW))
     # I_x(a, 1/2) = x^a (1 - x)^(-1/2) F(1, 1/2; a + 1; x / (x - 1)) / (a B(a, 1/2))
-    far, a = p < _UNDERFLOW, df / 2
-    odds = t[far] ** 2 / df
-    series = hyp2f1(1, 0.5, a + 1, -1 / odds) if a < 100 else 1 - 0.5 / ((a + 1) * odds)
+    far = p < _UNDERFLOW
+    a = np.broadcast_to(df, t.shape)[far] / 2
+    odds = t[far] ** 2 / (2 * a)
+    series = hyp2f1(1, 0.5, a + 1, -1 / odds, out=1 - 0.5 / ((a + 1) * odds), where=a < 100)
     log_p[far] = -a * np.log1p(odds) + np.log1p(1 / odds) / 2 + np.log(series / a) - betaln(a, 0.5)
     return -log_p / LOG_10
 

@@ -64,6 +64,8 @@ def _test_of_cells(result: Recorded) -> Iterator[str]:
             "Where the sides evidently differed in depth, a gene also had to differ in its mean, unless its evidence "
             "went beyond what that difference could give."
         )
+        if options["zeros"] == "auto":
+            yield "There, a quasi-Poisson test of the means of all cells gave the p-value if its own was smaller."
     yield (
         "Fold changes were ratios of summed counts over summed depths"
         f"{adjusted_for(options, ', pooled by the Mantel-Haenszel method over strata of ')}. A change of shape was "

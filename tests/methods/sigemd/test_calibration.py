@@ -110,14 +110,34 @@ def test_noisy_tpm_of_a_mixture_at_unequal_depth_gives_no_signature(deviation, s
     assert result.details["depth"] == source and result.details["rough_depth"]
 
 
-def test_a_deeper_side_does_not_make_a_change_of_the_mean_one_of_shape_in_values_without_counts():
-    rng, deeper = np.random.default_rng(0), np.arange(4000) % 2 == 0
-    means = rng.lognormal(0, 2, 600) * (rng.lognormal(0, 0.3, 4000) * np.where(deeper, 3, 1))[:, None]
-    means[deeper, :60] *= 2.5
+def tpm_at_threefold_depth(deep, shallow, genes, changed, log_level=0):
+    """The first genes are 2.5 times as high on the deep side, "a"."""
+    rng, deeper = np.random.default_rng(0), np.arange(deep + shallow) < deep
+    means = rng.lognormal(log_level, 2, genes) * (rng.lognormal(0, 0.3, len(deeper)) * np.where(deeper, 3, 1))[:, None]
+    means[deeper, :changed] *= 2.5
     values = rng.poisson(rng.gamma(2, means / 2)) * rng.lognormal(0, 0.7, means.shape)
-    adata = as_anndata(values / values.sum(1, keepdims=True) * 1e6, np.where(deeper, "a", "b"))
-    changed = by_gene(adata, reference="b")[:60]
+    return as_anndata(values / values.sum(1, keepdims=True) * 1e6, np.where(deeper, "a", "b"))
+
+
+def test_a_deeper_side_does_not_make_a_change_of_the_mean_one_of_shape_in_values_without_counts():
+    changed = by_gene(tpm_at_threefold_depth(2000, 2000, 600, 60), reference="b")[:60]
     assert changed["significant"].mean() > 0.7 and (changed["shape_pvalue"] < 0.01).mean() <= 0.05
+
+
+def test_values_without_counts_show_a_change_of_the_mean_although_few_cells_are_of_like_depth():
+    adata = tpm_at_threefold_depth(100, 100, 2500, 250)
+    result = run(adata, reference="b")
+    called = result.table.set_index("gene")["significant"][adata.var_names]
+    assert result.comparisons[["matched_group", "matched_reference"]].min(axis=None) < 50
+    assert called[:250].mean() > 0.6 and called[250:].sum() <= 0.1 * called.sum()
+    assert "test of the means" in methods_text(result)
+
+
+@pytest.mark.parametrize("cells", [(40, 1000), (1000, 40)])
+def test_sparse_values_without_counts_are_not_called_in_a_small_side_of_another_depth(cells):
+    result = run(tpm_at_threefold_depth(*cells, 4000, 0, log_level=-3), reference="b")
+    assert result.details["depth"] == "detected genes"
+    assert (result.table["pvalue"] < 0.001).sum() <= 8 and result.table["significant"].sum() <= 1
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,7 @@ from sigemd_dask.methods.sigemd.cells.guards import (
 from sigemd_dask.methods.sigemd.cells.imputation.settings import ZEROS_MATTER
 from sigemd_dask.methods.sigemd.cells.setup import Setup
 from sigemd_dask.methods.sigemd.depth.effects import effect_columns
+from sigemd_dask.methods.sigemd.depth.means import compare_means
 from sigemd_dask.methods.sigemd.stages import DROPPED, IMPUTED, KEPT
 from sigemd_dask.methods.sigemd.tallies import Tallied, is_constant
 
@@ -78,11 +79,14 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
     of_shape = setup.shape.log_pvalues(genes.tally, rates, shares, promising)
 
     # 6. Where the sides differ in depth, allow for what strata and thinning cannot make up for.
-    if setup.thinned_by.any():
-        log_p = allow_for_thinning(log_p, effects["log2fc"], effects["log2fc_se"], setup.thinned_by)
     if setup.unmatched_depth.any():
         log_p = require_mean_or_more_than_depth(log_p, rates.deviate, setup.unmatched_depth)
         of_shape = beyond_depth(of_shape, setup.unmatched_depth)
+        if zeros == "auto":  # strata may have matched few cells, and the mean needs none
+            of_mean = compare_means(rates, cells, detected, setup.side_sums(sums.total), setup.side_sums(sums.squares))
+            log_p = np.where(setup.unmatched_depth[:, None] > 0, np.minimum(log_p, of_mean), log_p)
+    if setup.thinned_by.any():
+        log_p = allow_for_thinning(log_p, effects["log2fc"], effects["log2fc_se"], setup.thinned_by)
     if setup.unlike_depths.any():
         log_p = require_mean_or_shape(log_p, rates.deviate, of_shape, setup.unlike_depths)
 
