@@ -22,7 +22,7 @@ from sigemd_dask.results.whole_columns import WholeColumns
 
 LAST_COLUMNS = ("shape_pvalue", "shape_padj", "weight", "score", "pvalue", "neg_log10_p", "padj", "significant")
 ROWS_AT_ONCE = 500_000
-ROWS_IN_CACHE = 60_000  # a piece of the table whose working arrays stay in the processor's cache
+ROWS_IN_CACHE = 80_000  # a piece of the table whose working arrays stay in the processor's cache
 MOST_THREADS = 8  # that build pieces side by side; each holds its piece a few times over
 
 

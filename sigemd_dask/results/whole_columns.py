@@ -73,11 +73,14 @@ class _Objects:
     def put(self, run: slice, codes: np.ndarray) -> None:
         values = self._values[run]
         ctypes.memset(values.ctypes.data, 0, values.nbytes)
-        if codes.shape == values.shape:
+        differs = codes != codes[:, -1:]
+        if 2 * np.count_nonzero(differs) > values.size:
             self._labels.take(codes, None, values, "clip")  # In its default mode, `take` would write to a copy first.
             return
-        for row, label in zip(values, self._labels[codes.ravel()], strict=True):
+        # Most columns repeat one label in a comparison, and `fill` takes a tenth of the time of `take`.
+        for row, label in zip(values, self._labels[codes[:, -1]], strict=True):
             row.fill(label)
+        values.put(np.flatnonzero(differs), self._labels[codes[differs]])
 
     def finish(self) -> pd.Series:
         # With a type given, pandas does not search the rows for dates.
