@@ -12,6 +12,7 @@ from benchmarks.cohorts import split_donors
 from benchmarks.donors import donors
 from benchmarks.scenarios import logged, thin
 from sigemd_dask.cli import main
+from sigemd_dask.methods.sigemd.samples import joining
 from tests.support.generated import as_anndata, by_gene, run
 
 
@@ -97,6 +98,19 @@ def test_same_table_for_any_blocks_scheduler_or_selection(study):
     pd.testing.assert_frame_equal(between(study[:, ::-1].copy())[::-1], expected, rtol=1e-9)
     few = run(study, sample="donor", groups=["a"], genes=["gene1", "gene77"]).table.set_index("gene")
     np.testing.assert_array_equal(few["pvalue"], expected["pvalue"][few.index])
+
+
+@pytest.mark.parametrize("room", [2**25, 2**15])
+def test_blocks_that_are_tested_together_give_the_same_table(study, monkeypatch, tmp_path, room):
+    cells = study.copy()
+    cells.obs["lane"] = np.arange(cells.n_obs) % 2
+    options = {"sample": "donor", "within": "lane", "block_entries": 3000}
+    expected = run(cells, **options).table
+    monkeypatch.setattr(joining, "MANY_COMPARISONS", 2)
+    monkeypatch.setattr(joining, "BYTES_AT_ONCE", room)
+    with sd.plan(cells, "side", checkpoint=tmp_path, **options) as plan:
+        assert len({block.step.needs for block in plan.graph.blocks}) in range(2, len(plan.graph.blocks))
+        pd.testing.assert_frame_equal(plan.compute().table, expected, check_exact=True)
 
 
 def test_exchanging_the_sides_mirrors_the_table(study):

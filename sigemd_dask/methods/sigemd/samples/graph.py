@@ -1,8 +1,9 @@
 """The test between samples as tasks: a short pass that learns how the samples differ, then one over all genes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from dask.delayed import Delayed
@@ -16,6 +17,7 @@ from sigemd_dask.methods.common.sample_use import sample_counts
 from sigemd_dask.methods.sigemd.depth.measuring import Depth
 from sigemd_dask.methods.sigemd.samples import distance
 from sigemd_dask.methods.sigemd.samples.constants import LEAST_COUNT_IN_INTERACTION
+from sigemd_dask.methods.sigemd.samples.joining import joined_sums, map_blocks
 from sigemd_dask.methods.sigemd.samples.setup import SampleSetup, set_up_and_learn
 from sigemd_dask.methods.sigemd.samples.steps import Learnt, estimate_mean, learn, learn_mean, test_samples
 from sigemd_dask.methods.sigemd.samples.sums import sum_units
@@ -70,7 +72,7 @@ def sample_graph(method: Method, job: Job, depth: Delayed, covariates: Delayed |
     engine = job.engine
     setup, learnt = set_up_and_learn(job, depth, covariates, bin_size, learn)
     prepared = engine.call("prepare", _prepare, learnt, setup)
-    blocks = engine.map_genes("test", _test_block, setup, prepared)
+    blocks = map_blocks(engine, len(job.design.comparisons), "test", _test_blocks, setup, prepared)
 
     stages = {name: partial(column_stage, job, method, name, blocks, columns) for name, columns in STAGES.items()}
     findings = engine.call("findings", _findings, setup, prepared, depth)
@@ -94,8 +96,9 @@ def _prepare(learnt: dict[int, Learnt], setup: SampleSetup) -> dict[int, Prepare
     return prepared
 
 
-def _test_block(block: GeneBlock, setup: SampleSetup, prepared: dict[int, Prepared]) -> Columns:
-    return join_columns([_test_genes(pieces, setup, prepared) for pieces in setup.reader.read(block)], 1)
+def _test_blocks(blocks: Iterable[GeneBlock], setup: SampleSetup, prepared: dict[int, Prepared]) -> Columns:
+    runs = joined_sums(chain.from_iterable(map(setup.reader.read, blocks)))
+    return join_columns([_test_genes(pieces, setup, prepared) for pieces in runs], 1)
 
 
 def _test_genes(pieces: PieceSums, setup: SampleSetup, prepared: dict[int, Prepared]) -> Columns:

@@ -27,8 +27,8 @@ from sigemd_dask.methods.sigemd.samples.units import Sampling, find_units
 # p-value does not depend on that option. Many samples need less help from other genes.
 SHORT_PASS_GENES, BEST_DETECTED = 1500, 8000
 MANY_SAMPLES, SHORT_PASS_GENES_FOR_MANY = 200, 500
-# One short pass serves as many comparisons as have this many units times genes.
-SUMS_IN_SHORT_PASS = 2_000_000
+# One short pass serves as many comparisons as have this many units times genes. Their sums take 160 MB, as a block may.
+SUMS_IN_SHORT_PASS = 5_000_000
 # Its comparisons are learnt in up to so many tasks, since all else waits for them.
 LEARNING_TASKS = 4
 
