@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import signal, stats
 
 from sigemd_dask.kernels.runtime.lanes import BUNDLE
 from sigemd_dask.kernels.sigemd.emd import levels_as_bins, measure_distances
 from sigemd_dask.kernels.sigemd.histogram import BAR, ZEROS, Histograms
 from sigemd_dask.kernels.sigemd.null.permutations import count_exceedances
 from sigemd_dask.kernels.sigemd.null.rough import least_true_log_p
-from sigemd_dask.kernels.sigemd.null.smooth import ROUGH
+from sigemd_dask.kernels.sigemd.null.smooth import LUMPY, ROUGH
 from sigemd_dask.methods.sigemd.cells.distances import PermutationNull
 
 COMPUTED = PermutationNull(0, None, None)
@@ -188,6 +188,30 @@ def test_tail_of_a_rare_gene_in_a_small_group(depth_spread, n_strata):
             ratios.append(math.exp(log_p(strata)) / expected)
     assert len(ratios) >= 4
     assert 1 / 1.5 < min(ratios) <= max(ratios) < 1.5
+
+
+@pytest.mark.parametrize("rise", [0, 1, 3, 6, 12])
+@pytest.mark.parametrize("group_sizes", [[40] * 5, [5, 20, 60, 110, 30]])
+def test_a_sparse_genes_listed_outcomes_give_its_exact_tail(group_sizes, rise):
+    """The oracle convolves the strata's joint laws of the cells in two bins. Draws would not come this close."""
+    rng, values, ratios = np.random.default_rng(rise), (0, 5, 8), []
+    for _ in range(8):
+        strata, joint, observed, expected = [], np.ones((1, 1)), 0, 0
+        for size in group_sizes:
+            group = rng.multinomial(size, [1 - 0.006 * (1 + rise), 0.005 * (1 + rise), 0.001 * (1 + rise)])
+            pooled = group + rng.multinomial(1000, [0.994, 0.005, 0.001])
+            strata.append((np.repeat(values, group).tolist(), np.repeat(values, pooled - group).tolist()))
+            ones, twos = np.indices(pooled[1:] + 1)
+            tables = np.stack([size - ones - twos, ones, twos], -1)
+            joint = signal.convolve2d(joint, np.nan_to_num(stats.multivariate_hypergeom.pmf(tables, pooled, size)))
+            observed, expected = observed + group[1:], expected + pooled[1:] * size / pooled.sum()
+        ones, twos = np.indices(joint.shape) - expected[:, None, None]
+        distances = 5 * abs(ones + twos) + 3 * abs(twos)
+        exact = joint[distances >= distances[tuple(observed)] - 1e-9].sum()
+        if COMPUTED.test(*first_lane(strata)).found.quality[0, 0] == LUMPY:
+            ratios.append(math.exp(log_p(strata)) / exact)
+    assert len(ratios) >= 2
+    assert 1 / 1.1 < min(ratios) <= max(ratios) < 1.1
 
 
 def test_moments_alone_never_settle_a_small_pvalue():

@@ -41,11 +41,11 @@ def _refuse_to_interpret(*arguments: Any, **options: Any) -> NoReturn:
 # For kernels that only other kernels call: no Python wrapper to compile, and the caller's cache holds them.
 inner_kernel = _compile(no_cpython_wrapper=True, pipeline_class=InnerCompiler)
 
-# An inner kernel of a few instructions, which is copied into each caller.
-inlined_kernel = _compile(no_cpython_wrapper=True, pipeline_class=InnerCompiler, forceinline=True)
-
 # An inner kernel that allocates nothing, so it can skip the reference counts that would dominate a short call.
 lean_kernel = _compile(no_cpython_wrapper=True, pipeline_class=InnerCompiler, _nrt=False)
+
+# A lean kernel that is copied into each caller, since a call would take about as long as its work.
+inlined_kernel = _compile(no_cpython_wrapper=True, pipeline_class=InnerCompiler, _nrt=False, forceinline=True)
 
 # A kernel that Python calls and that allocates nothing. Only it may take an array that a lean kernel returns,
 # since any other would release a reference that was never counted.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sigemd_dask.kernels.common.elementary import scramble
-from sigemd_dask.kernels.runtime.compiling import bundle_entry, lean_kernel
+from sigemd_dask.kernels.runtime.compiling import bundle_entry, inlined_kernel, lean_kernel
 from sigemd_dask.kernels.sigemd.emd import Binning
 from sigemd_dask.kernels.sigemd.histogram import Histograms
 from sigemd_dask.kernels.sigemd.null.contingency import table_room
@@ -22,11 +22,12 @@ from sigemd_dask.kernels.sigemd.null.margins import (
     tests_in_order,
 )
 from sigemd_dask.kernels.sigemd.null.smooth import ACCURATE, FEW_TABLES, LUMPY, VERY_FEW_TABLES, Estimates
+from sigemd_dask.kernels.sigemd.null.sparse import SparseSpace, sparse_log_p, sparse_space
 
 # Plain draws stop when the variance of log p, (1 - p) / exceedances, is one over this.
 EXCEEDANCES = 48
-# Above this p-value, plain draws are quicker than weighted ones.
-COMMON = 0.1
+# Above this p-value, plain draws are quicker than weighted ones, and than a sparse gene's list of over FEW_BINS bins.
+COMMON, FEW_BINS = 0.1, 4
 # So many plain draws are the last resort for a table that is too large to weight.
 MOST_PLAIN_DRAWS = 2**15
 
@@ -34,12 +35,14 @@ MOST_PLAIN_DRAWS = 2**15
 class _Space(NamedTuple):
     draws: DrawSpace
     weighted: WeightedSpace
+    sparse: SparseSpace
 
 
 def settle_lumpy(histograms: Histograms, binning: Binning, wanted: np.ndarray, seed: int, found: Estimates) -> None:
     """Make these tests ACCURATE. None of them may be ROUGH."""
     comparisons, genes = tests_in_order(wanted)
-    space = _Space(draw_space(binning.n_bins), weighted_space(table_room(histograms, binning)))
+    n_bins = binning.n_bins
+    space = _Space(draw_space(n_bins), weighted_space(table_room(histograms, binning)), sparse_space(n_bins))
     _settle(make_loader(histograms, binning), comparisons, genes, seed, space, found)
 
 
@@ -59,7 +62,7 @@ def _settle(
         found.log_p[place], found.quality[place] = min(log_p, 0.0), ACCURATE
 
 
-@lean_kernel
+@inlined_kernel
 def _lumpy_log_p(
     margins: Margins, threshold: float, found: Estimates, place: tuple[int, int], seed: int, space: _Space
 ) -> float:
@@ -70,10 +73,15 @@ def _lumpy_log_p(
         found.span[place],
         found.coherence[place],
     )
+    is_common = estimate > math.log(COMMON)
+    if tables > VERY_FEW_TABLES and not (is_common and len(margins.columns) > FEW_BINS):
+        listed = sparse_log_p(margins, threshold, estimate, space.sparse)
+        if listed > -math.inf:
+            return listed
     # Its own stream, apart from that of a run with permutations.
     state, hits, draws = ~margin_digest(margins, seed), 0, 0
     if tables > VERY_FEW_TABLES:
-        if estimate > math.log(COMMON):
+        if is_common:
             hits, draws = _draw_plainly(margins, threshold, state, int(EXCEEDANCES / COMMON), space.draws)
             if _are_enough(hits, draws):
                 return math.log((hits + 1) / (draws + 1))

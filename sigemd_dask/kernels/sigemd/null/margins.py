@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sigemd_dask.kernels.common.elementary import log_choose
-from sigemd_dask.kernels.runtime.compiling import lean_kernel, prefetch
+from sigemd_dask.kernels.runtime.compiling import inlined_kernel, lean_kernel, prefetch
 from sigemd_dask.kernels.runtime.lanes import BUNDLE, where
 from sigemd_dask.kernels.sigemd.emd import Binning
 from sigemd_dask.kernels.sigemd.histogram import LOOKAHEAD, ZEROS, Histograms
@@ -48,7 +48,7 @@ def make_loader(histograms: Histograms, binning: Binning) -> Loader:
     return Loader(histograms, counts, binning, room, np.zeros(binning.n_bins, np.int64))
 
 
-@lean_kernel
+@inlined_kernel
 def load_margins(loader: Loader, comparison: int, gene: int) -> tuple[Margins, float]:
     """A test's margins, and a threshold that a table with the observed T reaches in spite of rounding."""
     bars, strata = _occupied_bars(loader, comparison, gene)
