@@ -28,12 +28,12 @@ def tabulate_thinning(lowest: np.ndarray, keep: float, row: np.ndarray, chances:
             # Go down from the likeliest outcome to the first that counts, and then up to the last.
             kept, weight = min(np.floor((n + 1) * keep), n), 1.0
             while kept > 0 and weight > NEGLIGIBLE:
-                kept, weight = kept - 1, weight * kept / ((n - kept + 1) * odds)
+                kept, weight = kept - 1, weight * (kept / ((n - kept + 1) * odds))
             total, outcome = 0.0, 0
             while kept <= n and (kept < n * keep + 1 or weight > NEGLIGIBLE):
                 while outcome < level and lowest[outcome + 1] <= count * keep + (kept - n * keep) * stretch + 0.5:
                     outcome += 1
                 row[outcome], total = row[outcome] + weight, total + weight
-                kept, weight = kept + 1, weight * (n - kept) * odds / (kept + 1)
+                kept, weight = kept + 1, weight * ((n - kept) * odds / (kept + 1))
             for lower in range(outcome + 1):
                 chances[level, lower], row[lower] = chances[level, lower] + row[lower] / total / COUNTS_PER_LEVEL, 0
