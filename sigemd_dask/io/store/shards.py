@@ -20,7 +20,7 @@ from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.io.files import write_from_task
 from sigemd_dask.io.locations import Location
 from sigemd_dask.io.matrix import MAX_ROWS, offsets_of, runs_of
-from sigemd_dask.io.store.buffers import recycled_empty
+from sigemd_dask.kernels.runtime.buffers import Recycler
 
 CHUNK_ENTRIES = 2**17
 COMPRESSOR, COMPRESSION_LEVEL = "lz4", 5
@@ -30,6 +30,8 @@ _ABSENT = 2**64 - 1
 _BLOSC_HEADER = struct.Struct("<4xI4xI")  # the bytes of a chunk when unpacked, and when packed
 
 blosc.use_threads = False  # As zarr sets it: dask supplies the threads.
+
+_DECODED = Recycler()
 
 
 def damaged(location: object, problem: str) -> InputError:
@@ -117,7 +119,7 @@ class ShardedArray:
             for chunk in range(start // length, (stop - 1) // length + 1)
         ]
         result, whole_chunk = (
-            recycled_empty(sum(stop - start for start, stop in spans), self.dtype),
+            _DECODED.empty((sum(stop - start for start, stop in spans),), self.dtype),
             np.empty(length, self.dtype),
         )
         packed = self._packed_chunks(sorted({chunk for chunk, _, _ in parts}))

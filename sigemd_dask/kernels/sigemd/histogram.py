@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sigemd_dask.kernels.runtime.buffers import Recycler
 from sigemd_dask.kernels.runtime.compiling import bundle_entry, inlined_kernel, lean_kernel
 from sigemd_dask.kernels.runtime.lanes import (
     BUNDLE,
@@ -39,6 +40,7 @@ STRATUM = np.dtype(
 _SHARED = np.dtype([(name, np.int64) for name in ("bundle", "low", "high")])
 # One bar of a histogram, for each gene of a bundle: the group's cells, and those of both sides.
 BAR = np.dtype([("group", np.int32, BUNDLE), ("pooled", np.int32, BUNDLE)], align=True)
+_BARS = Recycler()
 
 
 class Strata(NamedTuple):
@@ -91,7 +93,7 @@ def gather_histograms(tally: Tally, strata: Strata, carries: np.ndarray) -> Hist
     found = Histograms(
         np.zeros(n_bundles * n_comparisons + 1, np.int64),
         np.empty(room, np.int32),
-        aligned_empty(room, BAR),
+        _BARS.empty((room,), BAR),
         strata.starts,
     )
     _gather(tally, strata, carries, found, space)
@@ -101,9 +103,8 @@ def gather_histograms(tally: Tally, strata: Strata, carries: np.ndarray) -> Hist
 def _most_bars(tally: Tally, strata: Strata) -> int:
     """A stratum has no more bars than its bundle has levels, or than it has cells. Room never written costs nothing."""
     cells = strata.records["cells"][strata.starts[0] : strata.starts[-1]].sum(1, dtype=np.int64)
-    highest = [tally.levels[first:stop].max(initial=0) for first, stop in tally.starts[:, [0, -1]]]
     # Thinning rounds counts to cells, so it may put one at the level of a single count.
-    n_levels = strata.scalings[:, np.clip(highest, 1, strata.scalings.shape[1] - 1)].max(0) + 1
+    n_levels = strata.scalings[:, np.clip(tally.highest, 1, strata.scalings.shape[1] - 1)].max(0) + 1
     return int((np.minimum(n_levels[:, None], BUNDLE * cells) + 1).sum()) + 1
 
 

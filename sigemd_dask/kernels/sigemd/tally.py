@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sigemd_dask.kernels.runtime.buffers import Recycler
 from sigemd_dask.kernels.runtime.compiling import bundle_entry, inlined_kernel, kernel, lean_kernel, prefetch
 from sigemd_dask.kernels.runtime.lanes import (
     BUNDLE,
-    aligned_empty,
     aligned_zeros,
     bundles,
     count_true,
@@ -32,16 +32,14 @@ LOOKAHEAD = 32
 # Entries take turns at so many copies of a sum, so that none waits for the one before it.
 COPIES = 2
 
-# Counts from here on share levels, 16 to each doubling: the top bits of a float32.
-EXACT_COUNTS = 32
-_MANTISSA_SHIFT = 19
-_LEVEL_OFFSET = (int(np.float32(EXACT_COUNTS).view(np.int32)) >> _MANTISSA_SHIFT) - EXACT_COUNTS
+_ROWS = Recycler()
 
 
 class Entries(NamedTuple):
     """Whole bundles of genes."""
 
     spans: np.ndarray  # each gene's first entry, and its end
+    widths: np.ndarray  # each gene's highest level, plus 1
     cells: np.ndarray  # of each entry
     levels: np.ndarray
     amounts: np.ndarray  # linear values
@@ -50,13 +48,14 @@ class Entries(NamedTuple):
 class Slots(NamedTuple):
     """Slots of cells, followed by pooled slots, each the union of some of the former."""
 
-    owner: np.ndarray  # of each slot of cells
+    of_cells: int  # how many of the former there are
+    owners: int  # the rows of the Sums
     member_starts: np.ndarray  # of each pooled slot, into `members`
     members: np.ndarray
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return len(self.owner) + len(self.member_starts) - 1
+        return self.of_cells + len(self.member_starts) - 1
 
 
 class Sums(NamedTuple):
@@ -78,6 +77,7 @@ class Tally(NamedTuple):
     starts: np.ndarray  # bundles by slots + 1, into the rows
     levels: np.ndarray  # int32, of each row
     cells: np.ndarray  # int32, rows by lanes
+    highest: np.ndarray  # the highest level of each bundle
     sums: Sums
 
 
@@ -95,46 +95,23 @@ class _Space(NamedTuple):
     row: np.ndarray  # one slot's cells by level and lane
 
 
-def count_levels(counts: np.ndarray) -> np.ndarray:
-    levels = np.empty(len(counts), np.uint16)
-    _count_levels(counts, levels)
-    return levels
-
-
-@kernel
-def _count_levels(counts: np.ndarray, levels: np.ndarray) -> None:
-    for entry in range(len(counts)):
-        count = np.float32(counts[entry])
-        shared = (np.float32(count).view(np.int32) >> _MANTISSA_SHIFT) - _LEVEL_OFFSET
-        levels[entry] = np.int32(count) if count < EXACT_COUNTS else shared
-
-
-def lowest_counts(n_levels: int) -> np.ndarray:
-    """The smallest count of each level, and of the one after the last."""
-    levels = np.arange(n_levels + 1, dtype=np.int32)
-    shared = ((levels + _LEVEL_OFFSET) << _MANTISSA_SHIFT).view(np.float32)
-    return np.where(levels < EXACT_COUNTS, levels, shared).astype(np.float64)
-
-
-def middle_counts(n_levels: int) -> np.ndarray:
-    lowest = lowest_counts(n_levels)
-    return (lowest[:-1] + lowest[1:] - 1) / 2
-
-
 def tally_genes(entries: Entries, cells: np.ndarray, slots: Slots) -> Tally:
-    spans, n_slots, widths = entries.spans, len(slots.owner), _widths(entries.spans, entries.levels)
-    sizes, by_bundle = spans[:, 1] - spans[:, 0], (-1, BUNDLE)
-    # A slot has no more rows than its bundle has levels, and all slots no more than it has entries.
-    of_kinds = widths.reshape(by_bundle).max(1) * [[n_slots], [slots.count - n_slots]]
-    room = int(np.minimum(of_kinds, sizes.reshape(by_bundle).sum(1)).sum()) + 1
-    tally = Tally(
-        starts=np.empty((len(spans) // BUNDLE, slots.count + 1), np.int64),
-        levels=np.empty(room, np.int32),
-        cells=aligned_empty((room, BUNDLE), np.int32),
-        sums=Sums(*np.empty((len(Sums._fields), slots.owner.max() + 1, len(spans)))),
+    n_slots, sizes, widths = (
+        slots.of_cells,
+        np.diff(entries.spans).reshape(-1, BUNDLE),
+        entries.widths.reshape(-1, BUNDLE),
     )
-    dense_widths = np.where(sizes >= DENSE_ENTRIES * widths * n_slots, widths, 0).reshape(by_bundle)
-    sorted_entries = int((sizes.reshape(by_bundle) * (dense_widths == 0)).sum(1).max())
+    # A slot has no more rows than its bundle has levels, and all slots no more than it has entries.
+    room = int(np.minimum(widths.max(1) * [[n_slots], [slots.count - n_slots]], sizes.sum(1)).sum()) + 1
+    tally = Tally(
+        starts=np.empty((len(sizes), slots.count + 1), np.int64),
+        levels=np.empty(room, np.int32),
+        cells=_ROWS.empty((room, BUNDLE), np.int32),
+        highest=widths.max(1) - 1,
+        sums=Sums(*np.empty((len(Sums._fields), slots.owners, sizes.size))),
+    )
+    dense_widths = np.where(sizes >= DENSE_ENTRIES * widths * n_slots, widths, 0)
+    sorted_entries = int((sizes * (dense_widths == 0)).sum(1).max())
     space = _Space(
         dense_widths=dense_widths,
         dense=np.zeros(n_slots * int(dense_widths.sum(1).max()), np.int32),
@@ -151,7 +128,7 @@ def tally_genes(entries: Entries, cells: np.ndarray, slots: Slots) -> Tally:
 
 
 @kernel
-def _widths(spans: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def level_widths(spans: np.ndarray, levels: np.ndarray) -> np.ndarray:
     widths = np.empty(len(spans), np.int64)
     for gene in range(len(spans)):
         own, top = levels[spans[gene, 0] : spans[gene, 1]], np.uint16(0)
@@ -161,9 +138,18 @@ def _widths(spans: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return widths
 
 
+@kernel
+def put_genes(values: np.ndarray, positions: np.ndarray, whole: np.ndarray) -> None:
+    """whole[:, positions] = values, for positions from 0 on. NumPy takes five times as long."""
+    for row in range(len(values)):
+        for gene in range(len(positions)):
+            if positions[gene] >= 0:
+                whole[row, np.uint64(positions[gene])] = values[row, gene]
+
+
 @bundle_entry
 def _tally(source: Entries, cells: np.ndarray, slots: Slots, tally: Tally, space: _Space) -> None:
-    n_slots, member_starts, members, filled = len(slots.owner), slots.member_starts, slots.members, 0
+    n_slots, member_starts, members, filled = slots.of_cells, slots.member_starts, slots.members, 0
     row, rows = bundles(space.row), bundles(tally.cells)
     for bundle in range(len(tally.starts)):
         spans, widths, own_starts = source.spans[bundle * BUNDLE :], space.dense_widths[bundle], tally.starts[bundle]

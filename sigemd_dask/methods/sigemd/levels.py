@@ -7,7 +7,7 @@ import numpy as np
 
 from sigemd_dask.io.dataset import GeneBlock, Survey
 from sigemd_dask.kernels.common.scales import to_linear
-from sigemd_dask.kernels.sigemd.tally import count_levels, lowest_counts, middle_counts
+from sigemd_dask.kernels.sigemd.count_levels import count_levels, lowest_counts, middle_counts
 from sigemd_dask.kernels.sigemd.thinning import tabulate_thinning
 
 # A value on a bin's upper edge belongs to that bin in spite of rounding.

@@ -1,22 +1,22 @@
 """From a block of genes to their tallies, a run of genes at a time so that these stay small."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from sigemd_dask.design import Design
+from sigemd_dask.engine.passes import cut_into_blocks
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.io.matrix import offsets_of
-from sigemd_dask.kernels.runtime.lanes import padded
-from sigemd_dask.kernels.sigemd.tally import CELL, Entries, Slots, Tally, tally_genes
-from sigemd_dask.methods.common.base import Columns, join_columns
+from sigemd_dask.kernels.runtime.lanes import BUNDLE, padded
+from sigemd_dask.kernels.sigemd.histogram import Strata
+from sigemd_dask.kernels.sigemd.tally import CELL, Entries, Slots, Tally, level_widths, tally_genes
 from sigemd_dask.methods.sigemd.levels import Levels
 
-# A run's genes times their slots and summands.
-RUN_SIZE = 2_500_000
-MOST_GENES = 1024
+# The room that a run may ask for, of which it writes about a quarter. A vector is one number for each gene of a bundle.
+VECTORS_IN_RUN, VECTORS_PER_BAR, VECTORS_PER_COMPARISON = 3_000_000, 2, 600
 
 
 class Tallied(NamedTuple):
@@ -42,42 +42,28 @@ class Tallier:
     levels: Levels
     cells: np.ndarray  # of CELL
     slots: Slots
-
-    @property
-    def genes_in_run(self) -> int:
-        """A tally alone is small, so it may hold more genes than one that feeds histograms."""
-        return 2 * RUN_SIZE // (self.slots.count + self.design.n_populations)
+    strata: Strata
 
     def tally(self, spans: np.ndarray, cells: np.ndarray, levels: np.ndarray, amounts: np.ndarray) -> Tally:
-        return tally_genes(Entries(spans, cells, levels, amounts), self.cells, self.slots)
+        return tally_genes(Entries(spans, level_widths(spans, levels), cells, levels, amounts), self.cells, self.slots)
 
-    def tallies(self, block: GeneBlock, levels: np.ndarray, amounts: np.ndarray) -> Iterator[Tallied]:
+    def tallies(self, block: GeneBlock) -> Iterator[Tallied]:
         """The genes of a bundle take as long as the slowest, so they come in order of their entries."""
-        run, n_genes = padded(min(MOST_GENES, max(1, self.genes_in_run))), len(block.genes)
-        order = np.append(_by_entries(block), np.full(padded(n_genes) - n_genes, -1))
-        for first in range(0, len(order), run):
-            positions = order[first : first + run]
-            spans = block.indptr[positions[:, None] + [0, 1]] * (positions[:, None] >= 0)
-            tally = self.tally(spans, block.cells, levels, amounts)
-            yield Tallied(block, positions, spans, tally)
+        (levels, amounts), n_genes = self.levels.of(block), len(block.genes)
+        positions = np.append(np.argsort(-np.diff(block.indptr), kind="stable"), np.full(padded(n_genes) - n_genes, -1))
+        spans = block.indptr[positions[:, None] + [0, 1]] * (positions[:, None] >= 0)
+        widths = level_widths(spans, levels)
+        per_level = self.slots.count + VECTORS_PER_BAR * len(self.strata.records)
+        costs = widths.reshape(-1, BUNDLE).max(1) * per_level + VECTORS_PER_COMPARISON * len(self.design.comparisons)
+        for bundles in cut_into_blocks(np.arange(len(costs)), costs, VECTORS_IN_RUN):
+            own = slice(bundles[0] * BUNDLE, (bundles[-1] + 1) * BUNDLE)
+            entries = Entries(spans[own], widths[own], block.cells, levels, amounts)
+            yield Tallied(block, positions[own], spans[own], tally_genes(entries, self.cells, self.slots))
 
 
 def is_constant(cells: np.ndarray | int, total: np.ndarray, squares: np.ndarray) -> np.ndarray:
     """Whether so many cells, with this sum of values and of their squares, all hold one value other than 0."""
     return (total > 0) & (cells * squares <= total**2 * (1 + 1e-10))
-
-
-def places_in_runs(block: GeneBlock) -> np.ndarray:
-    """Where each of a block's genes lies when its runs are put end to end."""
-    return np.argsort(_by_entries(block))
-
-
-def join_runs(runs: Sequence[Columns], places: np.ndarray) -> Columns:
-    return {name: values.take(places, 1) for name, values in join_columns(runs, 1).items()}
-
-
-def _by_entries(block: GeneBlock) -> np.ndarray:
-    return np.argsort(-np.diff(block.indptr), kind="stable")
 
 
 def cell_records(slot_of_cell: np.ndarray, subgroup_of_cell: np.ndarray, depths: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from scipy import stats
 from benchmarks import calibration, scenarios
 from benchmarks.calibration import calls
 from benchmarks.values import depth_null, noisy_tpm
-from sigemd_dask.kernels.sigemd.tally import count_levels, lowest_counts
+from sigemd_dask.kernels.sigemd.count_levels import count_levels, lowest_counts
 from sigemd_dask.methods.sigemd.levels import CountLevels
 from sigemd_dask.reporting.methods_text import methods_text
 from tests.support.generated import as_anndata, by_gene, droplets, run

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sigemd_dask.kernels.sigemd.count_levels import count_levels, middle_counts
 from sigemd_dask.kernels.sigemd.emd import Binning
-from sigemd_dask.kernels.sigemd.tally import count_levels, middle_counts
 from sigemd_dask.methods.sigemd.depth.profiles import STEP, steps_of
 from sigemd_dask.methods.sigemd.levels import BinLevels, Levels, bin_of
 

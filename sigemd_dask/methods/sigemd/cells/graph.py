@@ -90,7 +90,7 @@ def _draw_nothing(request: Request) -> np.ndarray:
 def _occupied_bins(block: GeneBlock, setup: Setup) -> pd.DataFrame:
     """A row for each gene's occupied bins, with the gene's position in the block."""
     frames, binning = [], setup.binnings.reported
-    for genes in setup.tallies(block, *setup.levels.of(block)):
+    for genes in setup.tallies(block):
         histograms = setup.histograms(genes.tally)
         number = np.repeat(np.arange(len(histograms.starts) - 1), np.diff(histograms.starts))
         comparison, stratum = number % histograms.shape[0], np.cumsum(histograms.levels == ZEROS)

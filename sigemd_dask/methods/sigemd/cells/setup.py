@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from sigemd_dask.design import FEWEST_CELLS, Design
 from sigemd_dask.errors import examples
 from sigemd_dask.io.dataset import GeneBlock
-from sigemd_dask.kernels.sigemd.histogram import GROUP, REFERENCE, Histograms, Strata, gather_histograms
-from sigemd_dask.kernels.sigemd.tally import Tally
-from sigemd_dask.methods.common.base import Columns, Findings, join_columns
+from sigemd_dask.kernels.sigemd.histogram import GROUP, REFERENCE, Histograms, gather_histograms
+from sigemd_dask.kernels.sigemd.tally import Tally, put_genes
+from sigemd_dask.methods.common.base import Columns, Findings
 from sigemd_dask.methods.common.covariates import Covariates
 from sigemd_dask.methods.sigemd.cells.adjustment import adjusted_subgroups
 from sigemd_dask.methods.sigemd.cells.binning import Binnings, make_binnings
@@ -22,7 +23,7 @@ from sigemd_dask.methods.sigemd.cells.strata import Matching, align, cut_strata
 from sigemd_dask.methods.sigemd.depth.effects import Exposure
 from sigemd_dask.methods.sigemd.depth.measuring import Depth
 from sigemd_dask.methods.sigemd.stages import with_normalization
-from sigemd_dask.methods.sigemd.tallies import RUN_SIZE, Tallied, Tallier, cell_records, join_runs, places_in_runs
+from sigemd_dask.methods.sigemd.tallies import Tallied, Tallier, cell_records
 
 # A bundle's histograms take up to 25 kB for each comparison.
 COMPARISONS_AT_ONCE = 1024
@@ -32,7 +33,6 @@ COMPARISONS_AT_ONCE = 1024
 class Setup(Tallier):
     """What every block needs."""
 
-    strata: Strata
     binnings: Binnings
     exposure: Exposure
     shape: ShapeTest
@@ -45,17 +45,17 @@ class Setup(Tallier):
     imputer: Any = None  # an Imputer, if zeros are imputed
     zero_model: Any = None  # the published program's fitted one
 
-    @property
-    def genes_in_run(self) -> int:
-        return RUN_SIZE // (self.slots.count + len(self.strata.summands) + self.design.n_populations)
-
     def in_small_runs(self, block: GeneBlock, function: Callable[[Tallied, "Setup"], Columns]) -> Columns:
         """Apply a function to a few genes and comparisons at a time, so that their histograms stay small."""
-        runs = [
-            join_columns([function(genes, setup) for setup in self._few_comparisons], 0)
-            for genes in self.tallies(block, *self.levels.of(block))
-        ]
-        return join_runs(runs, places_in_runs(block))
+        columns, shape = Columns(), (len(self.design.comparisons), len(block.genes))
+        for genes in self.tallies(block):
+            for first, setup in zip(count(0, COMPARISONS_AT_ONCE), self._few_comparisons):
+                for name, values in function(genes, setup).items():
+                    if name not in columns:
+                        columns[name] = np.empty(shape, values.dtype)
+                    put_genes(values, genes.positions, columns[name][first:])
+            del genes  # The next tally can then have its memory.
+        return columns
 
     def side_sums(self, sums: np.ndarray) -> np.ndarray:
         """Turn sums by subgroup into sides by comparisons, over all of a side's cells."""

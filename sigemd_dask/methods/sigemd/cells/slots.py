@@ -59,7 +59,7 @@ def make_slots(subgroups: Subgroups, log_depth: np.ndarray, offset: np.ndarray) 
     is_first[1:] = (np.diff(pool[members]) != 0) | (np.diff(step[members]) != 0)
     pooled_slot = np.cumsum(is_first) - 1
     pooled_sizes = np.bincount(pooled_slot, sizes[members]).astype(np.int64)
-    slots = Slots(owner, np.append(np.flatnonzero(is_first), len(members)), members)
+    slots = Slots(len(owner), int(owner.max()) + 1, np.append(np.flatnonzero(is_first), len(members)), members)
 
     def slots_of(owners: np.ndarray, of_slots: np.ndarray) -> np.ndarray:
         return np.searchsorted(of_slots, owners + np.array([[0], [1]]))
