@@ -118,6 +118,8 @@ def _log_tail(tables: np.ndarray, wanted: Lanes, least: Lanes, variance: Lanes) 
         table = tables[index]
         up, down = up + min(table.falling_1, table.falling_2), down + min(table.rising_1, table.rising_2)
     wanted &= least < up * (1 + 1e-6) + 0.5
+    if not count_true(wanted):
+        return zeros() - INFINITY
     # z is 0 / 0 at the centre.
     target = max(min(least - 0.5, up * (1 - 1e-6)), min(0.01 * math.sqrt(variance), up / 4))
 

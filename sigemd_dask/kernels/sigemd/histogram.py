@@ -17,7 +17,7 @@ from sigemd_dask.kernels.runtime.lanes import (
     fused,
     in_every_lane,
 )
-from sigemd_dask.kernels.sigemd.tally import Tally
+from sigemd_dask.kernels.sigemd.tally import SLOT_RANGE, Tally, add_by_level
 
 GROUP, REFERENCE = 0, 1
 # The level of the cells that do not detect the gene.
@@ -26,9 +26,8 @@ ZEROS = -1
 LOOKAHEAD = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
-# A side of a stratum is a sum of slots. "Rest" is a pooled slot plus the group's own slots with the sign -1.
-# `scaling` is the row of Strata.scalings that the slot's levels go through.
-SUMMAND = np.dtype([("slot", np.int32), ("sign", np.int32), ("scaling", np.int32)], align=True)
+# A side of a stratum is a sum of ranges of slots. `scaling` is the row of Strata.scalings that their levels go through.
+SUMMAND = np.dtype([*SLOT_RANGE.descr, ("scaling", np.int32)], align=True)
 # Side s has cells[s] cells, in the summands from bounds[s] to bounds[s + 1]. `thinning` is -1 for none.
 # A side that many comparisons have in common, as in a screen's control, has a number in `shared`. Others have -1.
 STRATUM = np.dtype(
@@ -143,8 +142,8 @@ def _add(tally: Tally, bundle: int, summands: np.ndarray, scalings: np.ndarray, 
     low, high = len(scaled), -1
     for number in range(len(summands)):
         summand = summands[number]
-        scaling, slot = scalings[np.uint32(summand.scaling)], np.uint64(summand.slot)
-        for row in range(np.uint64(starts[slot]), np.uint64(starts[slot + np.uint64(1)])):
+        scaling = scalings[np.uint32(summand.scaling)]
+        for row in range(np.uint64(starts[summand.start]), np.uint64(starts[summand.stop])):
             level = scaling[np.uint32(levels[row])]
             scaled[np.uint32(level)] += rows[row, 0] * summand.sign
             low, high = min(low, level), max(high, level)
@@ -171,19 +170,12 @@ def _add_thinned(
     tally: Tally, bundle: int, summands: np.ndarray, strata: Strata, thinning: int, space: _Space
 ) -> tuple[int, int]:
     """Like _add, into `expected` and at the levels where thinning expects the cells."""
-    starts, levels, rows = tally.starts[bundle], tally.levels, bundles(tally.cells)
-    raw, expected, chances, lowest = (
-        bundles(space.raw),
-        bundles(space.expected),
-        strata.thinnings[thinning],
-        strata.lowest[thinning],
-    )
+    raw, expected = bundles(space.raw), bundles(space.expected)
+    chances, lowest = strata.thinnings[thinning], strata.lowest[thinning]
     low, high, top = len(expected), -1, 0
     for number in range(len(summands)):
         summand = summands[number]
-        for row in range(np.uint64(starts[summand.slot]), np.uint64(starts[summand.slot + 1])):
-            raw[np.uint32(levels[row])] += rows[row, 0] * summand.sign
-            top = max(top, levels[row])
+        top = max(top, add_by_level(tally, bundle, summand, raw))
         # Slots of one depth are neighbours, and are thinned and scaled together.
         if top == 0 or (number + 1 < len(summands) and summands[number + 1].scaling == summand.scaling):
             continue

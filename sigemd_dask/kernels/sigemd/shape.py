@@ -27,17 +27,15 @@ from sigemd_dask.kernels.runtime.lanes import (
     fused,
     where,
 )
-from sigemd_dask.kernels.sigemd.tally import Tally
+from sigemd_dask.kernels.sigemd.tally import Tally, add_by_level
 
 # No cell keeps all of its counts, so that log(1 - t) is finite.
 MOST_KEPT = 0.95
-# The cells of one side, batch and depth, which lie in the slots from `start` to `stop`. `weight` is that of one cell in
+# The cells of one side, batch and depth, which lie in the ranges of slots from `start` to `stop`. `weight` is that of one cell in
 # its side's mean. Aligning the sides keeps the share `kept` of its counts, which leaves it at `depth`.
 LAYER = np.dtype(
     [("start", np.int32), ("stop", np.int32), *((name, np.float32) for name in ("weight", "kept", "depth"))]
 )
-# `sign` is -1 for a slot that is taken out of its pool.
-LAYER_SLOT = np.dtype([("slot", np.int32), ("sign", np.int32)])
 
 
 class Sides(NamedTuple):
@@ -45,7 +43,7 @@ class Sides(NamedTuple):
     weight_squares: np.ndarray  # comparisons by 2: summed over a side's cells
     degrees: np.ndarray  # of freedom, by comparison
     layers: np.ndarray  # of LAYER
-    slots: np.ndarray  # of LAYER_SLOT
+    ranges: np.ndarray  # of SLOT_RANGE
     values: np.ndarray  # float32, of each level
 
 
@@ -133,16 +131,12 @@ def _collect(
     tally: Tally, bundle: int, sides: Sides, layers: np.ndarray, target: Lanes, rows: _Rows, starts: np.ndarray
 ) -> Lanes:
     """Add a side's layers to the rows. Returns its mean value at the target depth."""
-    slot_starts, source, levels = tally.starts[bundle], bundles(tally.cells), tally.levels
     by_level, cells, mean, filled = bundles(rows.by_level), bundles(rows.cells), zeros(), starts[0]
     for index in range(len(layers)):
-        layer, low, high, total = layers[index], len(by_level), 0, zeros()
+        layer, high, total = layers[index], 0, zeros()
         for number in range(np.uint64(layer.start), np.uint64(layer.stop)):
-            slot = sides.slots[number]
-            for row in range(np.uint64(slot_starts[slot.slot]), np.uint64(slot_starts[slot.slot + 1])):
-                by_level[np.uint32(levels[row])] += source[row, 0] * slot.sign
-                low, high = min(low, levels[row]), max(high, levels[row])
-        for level in range(np.uint64(low), np.uint64(high + 1)):
+            high = max(high, add_by_level(tally, bundle, sides.ranges[number], by_level))
+        for level in range(np.uint64(high + 1)):
             own, by_level[level] = convert(by_level[level], np.float32), 0
             cells[np.uint64(filled)], rows.values[np.uint64(filled)] = own, sides.values[level]
             total, filled = fused(own, sides.values[level], total), filled + (count_true(own > 0) > 0)

@@ -22,6 +22,8 @@ from sigemd_dask.kernels.runtime.lanes import (
 
 # A cell that is left out has slot -1. Its `owner` is the row of the Sums that it adds to.
 CELL = np.dtype([("slot", np.int32), ("owner", np.uint32), ("depth", np.float32)], align=True)
+# The slots from `start` to `stop`, whose rows lie end to end. "Rest" is a pool's slots, and the group's with the sign -1.
+SLOT_RANGE = np.dtype([("start", np.uint32), ("stop", np.uint32), ("sign", np.int32)])
 
 # A gene with this many entries for each slot and level is counted in a dense table. The others' are sorted by slot.
 DENSE_ENTRIES = 0.4
@@ -145,6 +147,16 @@ def put_genes(values: np.ndarray, positions: np.ndarray, whole: np.ndarray) -> N
         for gene in range(len(positions)):
             if positions[gene] >= 0:
                 whole[row, np.uint64(positions[gene])] = values[row, gene]
+
+
+@inlined_kernel
+def add_by_level(tally: Tally, bundle: int, slots: np.record, by_level: np.ndarray) -> int:
+    """Add the cells of a SLOT_RANGE. Returns their highest level."""
+    starts, rows, highest = tally.starts[bundle], bundles(tally.cells), 0
+    for row in range(np.uint64(starts[slots.start]), np.uint64(starts[slots.stop])):
+        by_level[np.uint32(tally.levels[row])] += rows[row, 0] * slots.sign
+        highest = max(highest, tally.levels[row])
+    return highest
 
 
 @bundle_entry

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sigemd_dask.kernels.sigemd.fold_change import FoldChanges
-from sigemd_dask.kernels.sigemd.shape import LAYER, LAYER_SLOT, ShapeTests, Sides, shape_log_pvalues
+from sigemd_dask.kernels.sigemd.shape import LAYER, ShapeTests, Sides, shape_log_pvalues
 from sigemd_dask.kernels.sigemd.tally import Tally
 from sigemd_dask.methods.common.tuning import MEAN_COUNT_FOR_SHAPE
 from sigemd_dask.methods.sigemd.cells.binning import level_values
@@ -43,13 +43,14 @@ class ShapeTest:
         # A layer is as wide as a stratum. The depths that it leaves unmatched bias far less than chance does.
         position = np.round(uses.log_depth / STEP) // alignment.width[uses.contrast]
         order = np.lexsort((position, uses.contrast, half))
-        slots = np.empty(len(order), LAYER_SLOT)
-        slots["slot"], slots["sign"] = uses.slot[order], np.sign(uses.cells[order])
         keys = np.stack([half, uses.contrast, position])[:, order]
         bounds = np.flatnonzero(np.diff(keys, prepend=-1, append=-1).any(0))
         first, layers = order[bounds[:-1]], np.empty(max(len(bounds) - 1, 0), LAYER)
         place = uses.side[first], uses.contrast[first]
-        layers["start"], layers["stop"] = bounds[:-1], bounds[1:]
+        layer_of_use = np.empty(len(order), np.int64)
+        layer_of_use[order] = np.repeat(np.arange(len(layers)), np.diff(bounds))
+        ranges, firsts = uses.as_ranges(order, layer_of_use)
+        layers["start"], layers["stop"] = np.searchsorted(layer_of_use[firsts], np.arange(len(layers)) + np.c_[[0, 1]])
         layers["weight"], layers["kept"] = (batch_weight / sizes)[place], 2.0 ** log_kept[place]
         cells, depths = (
             np.add.reduceat(own[order], bounds[:-1]) for own in (uses.cells, uses.cells * 2.0**uses.log_depth)
@@ -62,7 +63,7 @@ class ShapeTest:
         shallow_end = subgroups.over_batches(batch_weight * (profiles.shallow_ends() + to_aligned).min(0))
         smaller = subgroups.sides_over_batches(sizes).min(0)
         values = level_values(levels).astype(np.float32)
-        sides = Sides(starts, weight_squares, np.maximum(smaller - 1.0, 1), layers, slots, values)
+        sides = Sides(starts, weight_squares, np.maximum(smaller - 1.0, 1), layers, ranges, values)
         return cls(sides, are_counts, np.where(unlike, 2.0**shallow_end, DEEPER_THAN_ANY), smaller)
 
     def narrowed(self, comparisons: range) -> "ShapeTest":

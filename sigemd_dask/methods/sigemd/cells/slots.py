@@ -9,7 +9,7 @@ import numpy as np
 
 from sigemd_dask.io.cells.labels import pieces_of_cells, sum_by_code
 from sigemd_dask.kernels.sigemd.histogram import GROUP, REFERENCE
-from sigemd_dask.kernels.sigemd.tally import Slots
+from sigemd_dask.kernels.sigemd.tally import SLOT_RANGE, Slots
 from sigemd_dask.methods.sigemd.depth.profiles import STEP, DepthProfiles, steps_of
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups, expand_ranges
 
@@ -23,6 +23,16 @@ class SlotUses(NamedTuple):
     cells: np.ndarray  # negative for a slot that is taken out
     step: np.ndarray  # of depth, once the sides are aligned
     log_depth: np.ndarray  # of its step, as measured
+
+    def as_ranges(self, order: np.ndarray, *keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These rows, with neighbouring slots joined where their keys agree. Returns each SLOT_RANGE's first row too."""
+        slot, sign = self.slot[order], np.sign(self.cells[order])
+        alike = np.stack([slot - np.arange(len(slot)), sign, *(key[order] for key in keys)])
+        firsts = np.flatnonzero(np.diff(alike, prepend=alike[:, :1] - 1).any(0))
+        ranges = np.empty(len(firsts), SLOT_RANGE)
+        ranges["start"], ranges["sign"] = slot[firsts], sign[firsts]
+        ranges["stop"] = slot[firsts] + np.diff(firsts, append=len(slot))
+        return ranges, order[firsts]
 
 
 class SlotGrid(NamedTuple):

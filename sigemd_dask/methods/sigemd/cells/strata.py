@@ -105,8 +105,9 @@ def cut_strata(subgroups: Subgroups, alignment: Alignment, grid: SlotGrid, level
     # Each slot's counts are scaled from its own depth to that of its stratum's centre. Other values follow no depth.
     order = np.lexsort((uses.step, half))
     order = order[cells.min(1)[stratum[order]] > 0]
+    ranges, order = uses.as_ranges(order, half, uses.step)
     summands = np.empty(len(order), SUMMAND)
-    summands["slot"], summands["sign"] = uses.slot[order], np.sign(uses.cells[order])
+    summands[["start", "stop", "sign"]] = ranges
     if isinstance(levels, BinLevels):
         lowered_by = -log_keep_chances(alignment.higher_by)[uses.side, uses.contrast]
     else:
