@@ -2,16 +2,18 @@
 
 import numpy as np
 
+from sigemd_dask.kernels.runtime.buffers import Recycler
 from sigemd_dask.kernels.runtime.compiling import kernel
 
 # Counts from here on share levels, 16 to each doubling: the top bits of a float32.
 EXACT_COUNTS = 32
 _MANTISSA_SHIFT = 19
 _LEVEL_OFFSET = (int(np.float32(EXACT_COUNTS).view(np.int32)) >> _MANTISSA_SHIFT) - EXACT_COUNTS
+_LEVELS = Recycler()
 
 
 def count_levels(counts: np.ndarray) -> np.ndarray:
-    levels = np.empty(len(counts), np.uint16)
+    levels = _LEVELS.empty((len(counts),), np.uint16)
     _count_levels(counts, levels)
     return levels
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from sigemd_dask.kernels.common.elementary import log_choose
 from sigemd_dask.kernels.common.float32 import TINY, exp, expm1, log, zeros
+from sigemd_dask.kernels.runtime.buffers import Recycler
 from sigemd_dask.kernels.runtime.compiling import lean_kernel
 from sigemd_dask.kernels.runtime.lanes import BUNDLE, Lanes, aligned_empty, bundles, count_true, fused, where
 from sigemd_dask.kernels.sigemd.null.contingency import Contingency
@@ -27,6 +28,7 @@ MOST_CELLS, MOST_CHANCES = 1024, 2**16
 # One bar's step. It and those before it hold from `low` to `high` cells, and it alone from `least` to `most`.
 # Its cumulative chances begin at `start`.
 _ROW = np.dtype([(name, np.int64) for name in ("column", "low", "high", "least", "most", "start")])
+_CHANCES = Recycler()
 
 
 class Sampler(NamedTuple):
@@ -36,10 +38,8 @@ class Sampler(NamedTuple):
 
 
 def make_sampler(n_bars: int) -> Sampler:
-    chances, scratch = (
-        aligned_empty(shape, np.float32) for shape in ((MOST_CHANCES, BUNDLE), (3, BUNDLE * MOST_CELLS))
-    )
-    return Sampler(np.empty(n_bars, _ROW), chances, scratch)
+    chances = _CHANCES.empty((MOST_CHANCES, BUNDLE), np.float32)
+    return Sampler(np.empty(n_bars, _ROW), chances, aligned_empty((3, BUNDLE * MOST_CELLS), np.float32))
 
 
 @lean_kernel
