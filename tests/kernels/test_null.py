@@ -15,7 +15,7 @@ from sigemd_dask.kernels.sigemd.emd import levels_as_bins, measure_distances
 from sigemd_dask.kernels.sigemd.histogram import BAR, ZEROS, Histograms
 from sigemd_dask.kernels.sigemd.null.permutations import count_exceedances
 from sigemd_dask.kernels.sigemd.null.rough import least_true_log_p
-from sigemd_dask.kernels.sigemd.null.smooth import LUMPY, ROUGH
+from sigemd_dask.kernels.sigemd.null.smooth import LUMPY
 from sigemd_dask.methods.sigemd.cells.distances import PermutationNull
 
 COMPUTED = PermutationNull(0, None, None)
@@ -217,8 +217,8 @@ def test_a_sparse_genes_listed_outcomes_give_its_exact_tail(group_sizes, rise):
 def test_moments_alone_never_settle_a_small_pvalue():
     """One cell of the group among hundreds, and the highest: the null is as skewed as it can be."""
     for cells in (30, 300, 3000):
-        rough = COMPUTED.test(*first_lane([([29], [5] * cells + [8] * (cells // 10))]), far=False).found
-        assert rough.quality[0, 0] == ROUGH and least_true_log_p(rough.log_p[0, 0]) < -math.log(1.1 * cells)
+        rough = COMPUTED.test(*first_lane([([29], [5] * cells + [8] * (cells // 10))])).found
+        assert rough.quality[0, 0] == LUMPY and least_true_log_p(rough.log_p[0, 0]) < -math.log(1.1 * cells)
 
 
 def test_drawn_permutations_vary_as_independent_ones_do():

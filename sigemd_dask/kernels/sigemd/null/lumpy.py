@@ -39,7 +39,7 @@ class _Space(NamedTuple):
 
 
 def settle_lumpy(histograms: Histograms, binning: Binning, wanted: np.ndarray, seed: int, found: Estimates) -> None:
-    """Make these tests ACCURATE. None of them may be ROUGH."""
+    """Make these tests ACCURATE."""
     comparisons, genes = tests_in_order(wanted)
     n_bins = binning.n_bins
     space = _Space(draw_space(n_bins), weighted_space(table_room(histograms, binning)), sparse_space(n_bins))

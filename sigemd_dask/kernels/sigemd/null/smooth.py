@@ -18,9 +18,9 @@ from sigemd_dask.kernels.sigemd.null.moments import Extremes, Moments, extremes,
 from sigemd_dask.kernels.sigemd.null.rough import LUMPY_CELLS, equivalent_size, half_step, moments_suffice, rough_log_p
 from sigemd_dask.kernels.sigemd.null.tilt import saddlepoint, tilted_cells
 
-# How good a p-value is: final; from the moments, where they do not suffice; from a curve that the null does not follow;
-# or final unless the observed table alone is likelier.
-ACCURATE, ROUGH, LUMPY, NEAR_ITS_FLOOR = np.int32(0), np.int32(1), np.int32(2), np.int32(3)
+# How good a p-value is: final; from a curve that the null does not follow; or final unless the observed table alone is
+# likelier.
+ACCURATE, LUMPY, NEAR_ITS_FLOOR = np.int32(0), np.int32(1), np.int32(2)
 # A null is lumpy if no smooth curve follows it. It always is with fewer than LUMPY_CELLS effective cells, or with very
 # few possible tables. Below SMOOTH_CELLS it is so in the tail, if there are few tables, the strata hold only a few
 # cells, or T is near the end of L's reach. All were set against enumeration and drawn permutations.
@@ -46,22 +46,16 @@ class Estimates(NamedTuple):
     span: np.ndarray  # the step between the values of L
 
 
-def empty_estimates(shape: tuple[int, int]) -> Estimates:
-    others = np.zeros((len(Estimates._fields) - 2, *shape), np.float32)
-    return Estimates(np.zeros(shape), np.full(shape, ACCURATE), *others)
-
-
-def estimate(histograms: Histograms, binning: Binning, wanted: np.ndarray, far: bool, found: Estimates) -> None:
-    """Fill in the wanted tests. Only with `far` does it go beyond the moments, and then it leaves none ROUGH."""
-    _estimate(
-        histograms, binning, np.ascontiguousarray(wanted).view(np.uint8), far, table_room(histograms, binning), found
-    )
+def estimate(histograms: Histograms, binning: Binning, wanted: np.ndarray) -> Estimates:
+    """A test that is not wanted gets p = 1."""
+    others = np.zeros((len(Estimates._fields) - 2, *wanted.shape), np.float32)
+    found = Estimates(np.zeros(wanted.shape), np.full(wanted.shape, ACCURATE), *others)
+    _estimate(histograms, binning, np.ascontiguousarray(wanted).view(np.uint8), table_room(histograms, binning), found)
+    return found
 
 
 @bundle_entry
-def _estimate(
-    histograms: Histograms, binning: Binning, flags: np.ndarray, far: bool, room: Contingency, found: Estimates
-) -> None:
+def _estimate(histograms: Histograms, binning: Binning, flags: np.ndarray, room: Contingency, found: Estimates) -> None:
     for number in range(len(histograms.starts) - 1):
         place = number % len(flags), number // len(flags)
         wanted = bundles(flags)[place] > 0
@@ -73,14 +67,13 @@ def _estimate(
         y = equivalent_size(observed, null)
         near = moments_suffice(y, null) | (y < 2)
         doubtful = wanted & ~is_large & ~(near & (null.effective_cells >= SMOOTH_CELLS))
-        quality = where(doubtful, ROUGH, ACCURATE)
-        if far and count_true(doubtful):
+        if count_true(doubtful):
             tables, span = tables_at_most(table, doubtful, FEW_TABLES), lattice_span(table, doubtful)
             log_p, quality = _look_closely(table, doubtful, near, log_p, observed, null, tables, span)
+            _keep(found.quality, place, wanted, quality)
             _keep(found.tables, place, wanted, tables)
             _keep(found.span, place, wanted, span)
         _keep(found.log_p, place, wanted, convert(log_p, np.float64))
-        _keep(found.quality, place, wanted, quality)
         _keep(found.signed, place, wanted, where(abs(observed.signed) > 1e-5 * null.deviation, observed.signed, ZERO))
         _keep(found.coherence, place, wanted, null.deviation / observed.deviations)
 

@@ -40,7 +40,8 @@ def combine(
 
     at_best, at_worst = combined(least_true_log_p(nonzero_cells.log_p)), combined(np.zeros(of_all.shape))
     decides = at_best < np.minimum(at_worst - np.log(HARDLY_MATTERS), shortcuts * np.log(2 * PLAINLY_LARGE))
-    return combined(nonzero_cells.make_accurate(decides).log_p)
+    # A curve that ends short of the observed table gives p = 0.
+    return combined(nonzero_cells.make_accurate(decides | np.isinf(nonzero_cells.log_p)).log_p)
 
 
 def far_from_zero(mean_nonzero: np.ndarray, share_of_zeros: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from sigemd_dask.kernels.sigemd.emd import Binning
 from sigemd_dask.kernels.sigemd.histogram import Histograms
 from sigemd_dask.kernels.sigemd.null.lumpy import settle_lumpy
 from sigemd_dask.kernels.sigemd.null.rough import PLAINLY_LARGE
-from sigemd_dask.kernels.sigemd.null.smooth import ACCURATE, ROUGH, Estimates, empty_estimates, estimate
+from sigemd_dask.kernels.sigemd.null.smooth import ACCURATE, Estimates, estimate
 from sigemd_dask.methods.sigemd.cells.permutations import Draw, Request
 
 
@@ -39,9 +39,7 @@ class DistanceTest:
         return self
 
     def make_accurate(self, wanted: np.ndarray | bool = True) -> "DistanceTest":
-        """Follow the null's tail by a saddlepoint, and then list or draw tables where it is lumpy."""
-        if (rough := wanted & (self.found.quality == ROUGH)).any():
-            estimate(self.histograms, self.binning, rough, True, self.found)
+        """List or draw tables where the null is lumpy."""
         if (left := wanted & (self.found.quality != ACCURATE)).any():
             settle_lumpy(self.histograms, self.binning, left, self.seed, self.found)
         return self
@@ -55,10 +53,9 @@ class PermutationNull:
     draw: Draw | None
     permutations: int | None  # K
 
-    def test(self, histograms: Histograms, binning: Binning, wanted: np.ndarray, far: bool = True) -> DistanceTest:
-        """A gene that is not wanted gets p = 1. Without `far`, the computed p-values start from the moments alone."""
-        found = empty_estimates(wanted.shape)
-        estimate(histograms, binning, wanted, far and self.draw is None, found)
+    def test(self, histograms: Histograms, binning: Binning, wanted: np.ndarray) -> DistanceTest:
+        """A gene that is not wanted gets p = 1."""
+        found = estimate(histograms, binning, wanted)
         if self.draw is not None and self.permutations is not None:
             reached = self.draw(Request(histograms, binning, wanted))
             found.log_p[wanted], found.quality[:] = np.log((reached[wanted] + 1) / (self.permutations + 1)), ACCURATE

@@ -44,7 +44,7 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
     detection = compare_detection(histograms)
     detection.log_p[~testable] = 0
     all_cells = null.test(histograms, binnings.all_cells, testable & ~dropped)
-    nonzero_cells = null.test(histograms, binnings.nonzero_cells, testable & (dropped | (zeros == "auto")), far=False)
+    nonzero_cells = null.test(histograms, binnings.nonzero_cells, testable & (dropped | (zeros == "auto")))
 
     # 3. Combine them, with weights that use no label.
     if zeros == "auto":
