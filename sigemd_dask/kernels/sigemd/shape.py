@@ -31,8 +31,8 @@ from sigemd_dask.kernels.sigemd.tally import Tally, add_by_level
 
 # No cell keeps all of its counts, so that log(1 - t) is finite.
 MOST_KEPT = 0.95
-# The cells of one side, batch and depth, which lie in the ranges of slots from `start` to `stop`. `weight` is that of one cell in
-# its side's mean. Aligning the sides keeps the share `kept` of its counts, which leaves it at `depth`.
+# The cells of one side, batch and depth, which lie in the ranges from `start` to `stop`. `weight` is that of one cell
+# in its side's mean. Aligning the sides keeps the share `kept` of its counts, which leaves it at `depth`.
 LAYER = np.dtype(
     [("start", np.int32), ("stop", np.int32), *((name, np.float32) for name in ("weight", "kept", "depth"))]
 )

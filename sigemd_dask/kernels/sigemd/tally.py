@@ -22,7 +22,7 @@ from sigemd_dask.kernels.runtime.lanes import (
 
 # A cell that is left out has slot -1. Its `owner` is the row of the Sums that it adds to.
 CELL = np.dtype([("slot", np.int32), ("owner", np.uint32), ("depth", np.float32)], align=True)
-# The slots from `start` to `stop`, whose rows lie end to end. "Rest" is a pool's slots, and the group's with the sign -1.
+# The slots from `start` to `stop`, whose rows lie end to end. "Rest" is a pool's, and the group's with the sign -1.
 SLOT_RANGE = np.dtype([("start", np.uint32), ("stop", np.uint32), ("sign", np.int32)])
 
 # A gene with this many entries for each slot and level is counted in a dense table. The others' are sorted by slot.

@@ -25,7 +25,7 @@ class SlotUses(NamedTuple):
     log_depth: np.ndarray  # of its step, as measured
 
     def as_ranges(self, order: np.ndarray, *keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """These rows, with neighbouring slots joined where their keys agree. Returns each SLOT_RANGE's first row too."""
+        """The SLOT_RANGEs of these rows, which join neighbouring slots whose keys agree, and each one's first row."""
         slot, sign = self.slot[order], np.sign(self.cells[order])
         alike = np.stack([slot - np.arange(len(slot)), sign, *(key[order] for key in keys)])
         firsts = np.flatnonzero(np.diff(alike, prepend=alike[:, :1] - 1).any(0))
