@@ -13,6 +13,9 @@ YARDSTICKS, BEST_DETECTED = 384, 3000
 # Each is expected in this many cells of each side. With fewer, the logarithm of a count is biased. Chosen on subsamples
 # of pbmc3k, Kang's monocytes and Islam's cells; confirmed on Kang's T and B cells, Tian's lines and Hagai's cells.
 FEWEST_EXPECTED = 3
+# A side that leaves a smaller share of them measurable shows only its most abundant genes, which are not typical.
+# Chosen on pbmc3k, whose 14 platelets leave 15 to 21%.
+LEAST_MEASURABLE = 0.25
 # In log2. Where a panel's genes differ by more than this among themselves, as between cell types, there is no unchanged
 # majority from which to measure composition. Chosen on calibration's planted cases and pbmc3k's cell types.
 CONSENSUS_SPREAD = 0.25

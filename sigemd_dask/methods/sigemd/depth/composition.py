@@ -11,7 +11,14 @@ import pandas as pd
 
 from sigemd_dask.io.dataset import Dataset, GeneBlock
 from sigemd_dask.kernels.sigemd.depth_sums import subgroup_moments
-from sigemd_dask.methods.common.tuning import BEST_DETECTED, CONSENSUS_SPREAD, EVIDENT, FEWEST_EXPECTED, YARDSTICKS
+from sigemd_dask.methods.common.tuning import (
+    BEST_DETECTED,
+    CONSENSUS_SPREAD,
+    EVIDENT,
+    FEWEST_EXPECTED,
+    LEAST_MEASURABLE,
+    YARDSTICKS,
+)
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
 from sigemd_dask.methods.sigemd.levels import Levels
 
@@ -79,7 +86,9 @@ def _ratios(logs: np.ndarray, variances: np.ndarray, detected: np.ndarray, cells
     """
     together, of_sides = detected.sum(0), detected.sum(2, keepdims=True)
     expected = together * of_sides / of_sides.sum(0).clip(1)
-    chosen = (together >= np.sort(together)[:, -YARDSTICKS:][:, :1]) & (expected.min(0) >= FEWEST_EXPECTED)
+    best = together >= np.sort(together)[:, -YARDSTICKS:][:, :1].clip(1)
+    chosen = best & (expected.min(0) >= FEWEST_EXPECTED)
+    chosen &= chosen.sum(1, keepdims=True) >= LEAST_MEASURABLE * best.sum(1, keepdims=True)
     # The variance of a log mean is that of one detecting cell, over their number.
     of_one_cell = (variances * detected * cells).sum(0) / cells.sum(0).clip(1)
     if_unchanged = of_one_cell * (1 / expected.clip(FEWEST_EXPECTED)).sum(0) + 1e-12
