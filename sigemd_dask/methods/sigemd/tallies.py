@@ -48,11 +48,13 @@ class Tallier:
         return tally_genes(Entries(spans, level_widths(spans, levels), cells, levels, amounts), self.cells, self.slots)
 
     def tallies(self, block: GeneBlock) -> Iterator[Tallied]:
-        """The genes of a bundle take as long as the slowest, so they come in order of their entries."""
+        """A bundle has a bar for each level that any of its genes has, so they come in order of their highest."""
         (levels, amounts), n_genes = self.levels.of(block), len(block.genes)
-        positions = np.append(np.argsort(-np.diff(block.indptr), kind="stable"), np.full(padded(n_genes) - n_genes, -1))
-        spans = block.indptr[positions[:, None] + [0, 1]] * (positions[:, None] >= 0)
+        spans = np.zeros((padded(n_genes), 2), np.int64)
+        spans[:n_genes, 0], spans[:n_genes, 1] = block.indptr[:-1], block.indptr[1:]
         widths = level_widths(spans, levels)
+        order = np.lexsort((spans[:, 0] - spans[:, 1], -widths))
+        positions, spans, widths = np.where(order < n_genes, order, -1), spans[order], widths[order]
         per_level = self.slots.count + VECTORS_PER_BAR * len(self.strata.records)
         costs = widths.reshape(-1, BUNDLE).max(1) * per_level + VECTORS_PER_COMPARISON * len(self.design.comparisons)
         for bundles in cut_into_blocks(np.arange(len(costs)), costs, VECTORS_IN_RUN):
