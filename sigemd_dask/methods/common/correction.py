@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from sigemd_dask.methods.common.ordering import sortable, stable_order
 from sigemd_dask.methods.common.tuning import LEAST_WEIGHT
 
 CORRECTION_READS = ("pvalue", "shape_pvalue", "weight")
@@ -38,11 +37,12 @@ def benjamini_hochberg(pvalues: np.ndarray, tested: np.ndarray) -> np.ndarray:
     The others become 1 and do not count. scipy's and statsmodels' both import scipy.stats, which adds 0.8 s to every
     command, and scipy's takes several times as long.
     """
-    pvalues = np.where(tested, np.fmin(pvalues, 1), np.inf)
-    places = stable_order(sortable(pvalues))
-    scaled = pvalues.take(places) * (tested.sum(1, keepdims=True).clip(1) / np.arange(1, pvalues.shape[1] + 1))
-    # Past the last that is below 1, all become 1. In a screen that is most of them.
-    reach = np.flatnonzero((scaled < 1).any(0)).max(initial=0)
-    adjusted = np.ones(pvalues.size)
-    adjusted[places[:, reach::-1]] = np.fmin.accumulate(scaled[:, reach::-1], 1).clip(max=1)
-    return adjusted.reshape(pvalues.shape)
+    adjusted = np.ones(pvalues.shape)
+    for own, is_tested, row in zip(pvalues, tested, adjusted, strict=True):
+        # All but the smallest become 1, and need no sorting: p_j n / j is below 1 only if p_j is below j / n.
+        n, places = np.count_nonzero(is_tested), np.flatnonzero(is_tested & (own < 1))
+        while len(places) and len(fewer := places[own[places] * n < len(places)]) < 0.9 * len(places):
+            places = fewer
+        places = places[np.argsort(own[places])[::-1]]
+        row[places] = np.minimum.accumulate(own[places] * (n / np.arange(len(places), 0, -1))).clip(max=1)
+    return adjusted
