@@ -54,7 +54,9 @@ class DepthProfiles:
         """
         sizes = self.cells.sum(-1)
         centred = self.log_depths - (self.cells @ self.log_depths / sizes)[..., None]
-        sums = {power: (self.cells * centred**power).sum(-1) for power in (2, 3, 4, 6)}
+        square, cube = centred * centred, centred * centred * centred  # `**` is slow for a negative base
+        powers = {2: square, 3: cube, 4: square * square, 6: cube * cube}
+        sums = {power: (self.cells * values).sum(-1) for power, values in powers.items()}
         m2, m3, m4, m6 = (of_sides.sum(0) / sizes.sum(0) for of_sides in sums.values())
         # A side of one cell has no spread, and gives its batch no weight.
         weights = (sizes - 1).prod(0) / sizes.sum(0)
