@@ -23,8 +23,9 @@ from sigemd_dask.kernels.sigemd.null.margins import Margins
 MOST_CELLS, MOST_OUTCOMES = 32, 256
 # An outcome that is this much rarer than p is not followed, and all of those may add up to that share of p.
 RARE, MOST_LOST = 0.004, 0.15
-# The largest k x (1 / A + 1 / B) among the outcomes. Up to here p errs by about 3%, against many weighted draws.
-MOST_CROWDING = 1.5
+# The largest k x (1 / A + 1 / B) among the outcomes, for a p above FAR_OUT and below it. Up to there p errs by about
+# 3%, against many weighted draws.
+MOST_CROWDING, MOST_CROWDING_FAR_OUT, FAR_OUT = 4.0, 1.5, 1e-4
 
 _by_cells = viewer(MOST_CELLS)
 # Sums over a bin's strata of its `odds`, which are about the cells expected, times 1, the odds above / A, and that / B.
@@ -100,13 +101,14 @@ def _follow(columns: np.ndarray, threshold: float, rare: float, space: SparseSpa
     """The chance of reaching the threshold, and that of the outcomes too rare to follow. Both are 0 if it gives up."""
     before, after = space.outcomes[0], space.outcomes[1]
     before[0].cells, before[0].total, before[0].chance = 0, 0.0, 1.0
+    most_crowding = MOST_CROWDING if rare > RARE * FAR_OUT else MOST_CROWDING_FAR_OUT
     count, most, above, reached, lost = 1, 0, 1e-100, 0.0, 0.0
     for index in range(len(columns) - 1, 0, -1):
         gap, expected = columns[index - 1].gap, columns[len(columns) - 1].expected - columns[index - 1].expected
         column, weights = space.columns[index], space.weights[index, MOST_CELLS:]
         length = _worth_listing(weights, rare / 16)
         per_group, per_other = column.per_group / (above * column.odds), column.per_other / (above * column.odds)
-        if max(length, most) >= MOST_CELLS or most * (length - 1) * (per_group + per_other) > MOST_CROWDING:
+        if max(length, most) >= MOST_CELLS or most * (length - 1) * (per_group + per_other) > most_crowding:
             return 0.0, 0.0
         for cells in range(most + 1):
             _tilt(weights[:length], max(1 - cells * per_group, 0.0) / (1 + cells * per_other), space.chances[cells])
