@@ -140,15 +140,6 @@ def level_widths(spans: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return widths
 
 
-@kernel
-def put_genes(values: np.ndarray, positions: np.ndarray, whole: np.ndarray) -> None:
-    """whole[:, positions] = values, for positions from 0 on. NumPy takes five times as long."""
-    for row in range(len(values)):
-        for gene in range(len(positions)):
-            if positions[gene] >= 0:
-                whole[row, np.uint64(positions[gene])] = values[row, gene]
-
-
 @inlined_kernel
 def add_by_level(tally: Tally, bundle: int, slots: np.record, by_level: np.ndarray) -> int:
     """Add the cells of a SLOT_RANGE. Returns their highest level."""

@@ -1,10 +1,14 @@
 """Which of a gene's three parts need an accurate p-value before they are combined. All are natural logarithms."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from sigemd_dask.kernels.runtime.lanes import padded
 from sigemd_dask.kernels.sigemd.combination import Weights, combine_parts
 from sigemd_dask.kernels.sigemd.detection import Detection
 from sigemd_dask.kernels.sigemd.null.rough import PLAINLY_LARGE, least_true_log_p
+from sigemd_dask.kernels.sigemd.null.smooth import ACCURATE
 from sigemd_dask.methods.common.tuning import (
     FAR_FROM_ZERO_COUNTS,
     FAR_FROM_ZERO_SHARE,
@@ -32,16 +36,37 @@ def combine(
     """
     shortcuts = cells >= CELLS_FOR_SHORTCUTS
     of_all = all_cells.settle_by(detection.log_p, shortcuts).make_accurate().log_p
+    parts = _Parts(of_all, detection, nonzero_cells.found.signed, far)
 
-    def combined(of_nonzero: np.ndarray) -> np.ndarray:
-        log_p = np.empty(of_all.shape)
-        combine_parts(of_all, detection, of_nonzero, nonzero_cells.found.signed, far, WEIGHTS, log_p)
-        return log_p
-
-    at_best, at_worst = combined(least_true_log_p(nonzero_cells.log_p)), combined(np.zeros(of_all.shape))
-    decides = at_best < np.minimum(at_worst - np.log(HARDLY_MATTERS), shortcuts * np.log(2 * PLAINLY_LARGE))
+    # The tests whose nonzero cells have only an estimate, repeated to make one row of whole bundles.
+    estimated = np.flatnonzero(nonzero_cells.found.quality != ACCURATE)
+    estimated = np.resize(estimated, (1, padded(len(estimated))))
+    own, estimates = parts.take(estimated), nonzero_cells.log_p.take(estimated)
+    at_best, at_worst = own.combined(least_true_log_p(estimates)), own.combined(np.zeros(estimated.shape))
+    plainly_large = shortcuts.take(estimated // far.shape[1]) * np.log(2 * PLAINLY_LARGE)
+    could_decide = at_best < np.minimum(at_worst - np.log(HARDLY_MATTERS), plainly_large)
+    wanted = np.zeros(far.shape, bool)
     # A curve that ends short of the observed table gives p = 0.
-    return combined(nonzero_cells.make_accurate(decides | np.isinf(nonzero_cells.log_p)).log_p)
+    wanted.put(estimated, could_decide | np.isinf(estimates))
+    return parts.combined(nonzero_cells.make_accurate(wanted).log_p)
+
+
+class _Parts(NamedTuple):
+    """All that a gene's p-value depends on, but for the p-value of its nonzero cells."""
+
+    of_all: np.ndarray
+    detection: Detection
+    signed_nonzero: np.ndarray
+    far: np.ndarray
+
+    def take(self, tests: np.ndarray) -> "_Parts":
+        detection = Detection(*(values.take(tests) for values in self.detection))
+        return _Parts(self.of_all.take(tests), detection, self.signed_nonzero.take(tests), self.far.take(tests))
+
+    def combined(self, of_nonzero: np.ndarray) -> np.ndarray:
+        log_p = np.empty(of_nonzero.shape)
+        combine_parts(self.of_all, self.detection, of_nonzero, self.signed_nonzero, self.far, WEIGHTS, log_p)
+        return log_p
 
 
 def far_from_zero(mean_nonzero: np.ndarray, share_of_zeros: np.ndarray) -> np.ndarray:

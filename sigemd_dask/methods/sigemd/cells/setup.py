@@ -11,8 +11,9 @@ import numpy as np
 from sigemd_dask.design import FEWEST_CELLS, Design
 from sigemd_dask.errors import examples
 from sigemd_dask.io.dataset import GeneBlock
+from sigemd_dask.kernels.runtime.lanes import padded
 from sigemd_dask.kernels.sigemd.histogram import GROUP, REFERENCE, Histograms, gather_histograms
-from sigemd_dask.kernels.sigemd.tally import Tally, put_genes
+from sigemd_dask.kernels.sigemd.tally import Tally
 from sigemd_dask.methods.common.base import Columns, Findings
 from sigemd_dask.methods.common.covariates import Covariates
 from sigemd_dask.methods.sigemd.cells.adjustment import adjusted_subgroups
@@ -47,26 +48,37 @@ class Setup(Tallier):
 
     def in_small_runs(self, block: GeneBlock, function: Callable[[Tallied, "Setup"], Columns]) -> Columns:
         """Apply a function to a few genes and comparisons at a time, so that their histograms stay small."""
-        columns, shape = Columns(), (len(self.design.comparisons), len(block.genes))
+        columns, shape = Columns(), (len(self.design.comparisons), padded(len(block.genes)))
+        # Where each gene's results lie. The genes that only fill up a bundle have position -1, and share the last.
+        places, run = np.empty(len(block.genes) + 1, np.intp), slice(0, 0)
         for genes in self.tallies(block):
+            run = slice(run.stop, run.stop + len(genes.positions))
+            places[genes.positions] = np.arange(run.start, run.stop)
             for first, setup in zip(count(0, COMPARISONS_AT_ONCE), self._few_comparisons):
                 for name, values in function(genes, setup).items():
                     if name not in columns:
                         columns[name] = np.empty(shape, values.dtype)
-                    put_genes(values, genes.positions, columns[name][first:])
+                    columns[name][first : first + len(values), run] = values
             del genes  # The next tally can then have its memory.
-        return columns
+        return {name: columns.pop(name).take(places[:-1], 1) for name in list(columns)}
 
     def side_sums(self, sums: np.ndarray) -> np.ndarray:
         """Turn sums by subgroup into sides by comparisons, over all of a side's cells."""
-        return np.stack(self.design.side_sums(self.exposure.subgroups.by_population(sums, self.design.n_populations)))
+        return np.stack(self._sides(sums))
+
+    def compared_sums(self, sums: np.ndarray) -> np.ndarray:
+        """The same, over both sides."""
+        return np.add(*self._sides(sums))
 
     def histograms(self, tally: Tally) -> Histograms:
         # Thinned cells are rounded from a carry that depends on the seed and the gene's counts, not on its position.
         carries = np.zeros((len(self.strata.starts) - 1, tally.sums.total.shape[1]))
         if len(self.strata.thinnings):
-            carries += self.side_sums(tally.sums.total).sum(0) * np.sqrt(2) + np.random.default_rng(self.seed).random()
+            carries += self.compared_sums(tally.sums.total) * np.sqrt(2) + np.random.default_rng(self.seed).random()
         return gather_histograms(tally, self.strata, carries)
+
+    def _sides(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.design.side_sums(self.exposure.subgroups.by_population(sums, self.design.n_populations))
 
     @cached_property
     def _few_comparisons(self) -> list["Setup"]:

@@ -30,8 +30,8 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
     """The columns of a few tallied genes. Arrays are comparisons by genes, and p-values are natural logarithms."""
     sums, binnings = genes.tally.sums, setup.binnings
     cells, detected = np.stack(setup.design.side_sizes)[..., None], setup.side_sums(sums.detected)
-    compared, detecting, total = cells.sum(0), detected.sum(0), setup.side_sums(sums.total).sum(0)
-    constant = is_constant(compared, total, setup.side_sums(sums.squares).sum(0))
+    compared, detecting, total = cells.sum(0), detected.sum(0), setup.compared_sums(sums.total)
+    constant = is_constant(compared, total, setup.compared_sums(sums.squares))
     testable = (detecting > 0) & ~constant
 
     # 1. Count each comparison's cells by stratum, count and side, with the deeper side thinned.
