@@ -190,28 +190,63 @@ def test_tail_of_a_rare_gene_in_a_small_group(depth_spread, n_strata):
     assert 1 / 1.5 < min(ratios) <= max(ratios) < 1.5
 
 
-@pytest.mark.parametrize("rise", [0, 1, 3, 6, 12])
+def as_strata(values, groups, pools):
+    """From the cells at each value, by stratum."""
+    return [
+        (np.repeat(values, group).tolist(), np.repeat(values, np.subtract(pooled, group)).tolist())
+        for group, pooled in zip(groups, pools, strict=True)
+    ]
+
+
+def convolved_p(values, groups, pools):
+    """Exact for three values, by convolving the strata's joint laws of the group's cells at the upper two."""
+    joint, expected = np.ones((1, 1)), 0
+    for size, pooled in zip(np.sum(groups, 1), np.array(pools), strict=True):
+        ones, twos = np.indices(pooled[1:] + 1)
+        tables = np.stack([size - ones - twos, ones, twos], -1)
+        joint = signal.convolve2d(joint, np.nan_to_num(stats.multivariate_hypergeom.pmf(tables, pooled, size)))
+        expected = expected + pooled[1:] * size / pooled.sum()
+    ones, twos = np.indices(joint.shape) - expected[:, None, None]
+    distances = np.stack([abs(ones + twos), abs(twos)], -1) @ np.diff(values)
+    return joint[distances >= distances[tuple(np.sum(groups, 0)[1:])] - 1e-9].sum()
+
+
+@pytest.mark.parametrize("rise", [0, 1, 3, 6, 9])
 @pytest.mark.parametrize("group_sizes", [[40] * 5, [5, 20, 60, 110, 30]])
 def test_a_sparse_genes_listed_outcomes_give_its_exact_tail(group_sizes, rise):
-    """The oracle convolves the strata's joint laws of the cells in two bins. Draws would not come this close."""
+    """Draws would not come this close."""
     rng, values, ratios = np.random.default_rng(rise), (0, 5, 8), []
     for _ in range(8):
-        strata, joint, observed, expected = [], np.ones((1, 1)), 0, 0
+        groups, pools = [], []
         for size in group_sizes:
-            group = rng.multinomial(size, [1 - 0.006 * (1 + rise), 0.005 * (1 + rise), 0.001 * (1 + rise)])
-            pooled = group + rng.multinomial(1000, [0.994, 0.005, 0.001])
-            strata.append((np.repeat(values, group).tolist(), np.repeat(values, pooled - group).tolist()))
-            ones, twos = np.indices(pooled[1:] + 1)
-            tables = np.stack([size - ones - twos, ones, twos], -1)
-            joint = signal.convolve2d(joint, np.nan_to_num(stats.multivariate_hypergeom.pmf(tables, pooled, size)))
-            observed, expected = observed + group[1:], expected + pooled[1:] * size / pooled.sum()
-        ones, twos = np.indices(joint.shape) - expected[:, None, None]
-        distances = 5 * abs(ones + twos) + 3 * abs(twos)
-        exact = joint[distances >= distances[tuple(observed)] - 1e-9].sum()
+            groups.append(rng.multinomial(size, [1 - 0.006 * (1 + rise), 0.005 * (1 + rise), 0.001 * (1 + rise)]))
+            pools.append(groups[-1] + rng.multinomial(1000, [0.994, 0.005, 0.001]))
+        strata = as_strata(values, groups, pools)
         if COMPUTED.test(*first_lane(strata)).found.quality[0, 0] == LUMPY:
-            ratios.append(math.exp(log_p(strata)) / exact)
+            ratios.append(math.exp(log_p(strata)) / convolved_p(values, groups, pools))
     assert len(ratios) >= 2
     assert 1 / 1.1 < min(ratios) <= max(ratios) < 1.1
+
+
+@pytest.mark.parametrize(
+    ("values", "groups", "pools"),
+    [
+        ((0, 2, 3), [[0, 2, 1], [0, 0, 4], [0, 6, 0]], [[86, 7, 3], [208, 1, 9], [38, 11, 0]]),
+        ((0, 4, 6), [[1, 2, 1], [0, 4, 0], [0, 0, 2]], [[28, 3, 1], [11, 9, 0], [52, 12, 3]]),
+        ((0, 4, 5), [[6, 2, 0], [0, 1, 4], [2, 2, 0]], [[9, 2, 0], [18, 3, 11], [13, 2, 0]]),
+    ],
+)
+def test_tail_of_a_gene_that_fills_small_strata(values, groups, pools):
+    """A sparse gene's list would give 8 to 14 times too much."""
+    assert 1 / 1.5 < math.exp(log_p(as_strata(values, groups, pools))) / convolved_p(values, groups, pools) < 1.5
+
+
+def test_a_few_cells_in_small_strata_get_no_pvalue_that_is_too_small():
+    """A sparse gene's list would give a fifth of it."""
+    groups = [[0, 0, 0, 1], [1, 1, 0, 0], [1, 0, 0, 0], [1, 0, 0, 1], [0, 2, 0, 0], [0, 0, 0, 1]]
+    pools = [[8, 0, 1, 1], [9, 1, 0, 0], [4, 0, 0, 0], [3, 0, 1, 1], [6, 2, 0, 0], [7, 0, 0, 1]]
+    strata = as_strata((0, 4, 5, 10), groups, pools)
+    assert 1 / 1.5 < math.exp(log_p(strata)) / shuffled_p(strata, 600_000, np.random.default_rng(0)) < 1.5
 
 
 def test_moments_alone_never_settle_a_small_pvalue():

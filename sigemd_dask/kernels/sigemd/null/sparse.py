@@ -26,6 +26,9 @@ RARE, MOST_LOST = 0.004, 0.15
 # The largest k x (1 / A + 1 / B) among the outcomes, for a p above FAR_OUT and below it. Up to there p errs by about
 # 3%, against many weighted draws.
 MOST_CROWDING, MOST_CROWDING_FAR_OUT, FAR_OUT = 4.0, 1.5, 1e-4
+# Where n cells nearly fill their strata, no such factor holds, and p could be off by 5 to 20 times. So this is the most
+# for (n + 1)^2 (1 / A + 1 / B). Set on random tables against their exact tails, and confirmed on other seeds.
+MOST_FILLING = 4.0
 
 _by_cells = viewer(MOST_CELLS)
 # Sums over a bin's strata of its `odds`, which are about the cells expected, times 1, the odds above / A, and that / B.
@@ -53,15 +56,20 @@ def sparse_space(n_columns: int) -> SparseSpace:
 @inlined_kernel
 def sparse_log_p(margins: Margins, threshold: float, estimate: float, space: SparseSpace) -> float:
     """log P(T >= threshold), or -inf if the gene is not sparse enough. `estimate` is a guess at it."""
-    if margins.columns[len(margins.columns) - 1].expected - margins.columns[0].expected > MOST_CELLS / 2:
+    observed, expected = 0, margins.columns[len(margins.columns) - 1].expected - margins.columns[0].expected
+    if expected > MOST_CELLS / 2:
         return -math.inf
     for index in range(len(margins.strata)):
         lowest = margins.bars[margins.strata[index].start]
         if lowest.column > 0 or lowest.pooled < margins.strata[index].group:
             return -math.inf
-    rare = RARE * math.exp(estimate)
+        observed += margins.strata[index].group - lowest.group
+    rare, n = RARE * math.exp(estimate), max(observed, expected)
     for _ in range(4):
-        _convolve_strata(margins, rare / 64, space)
+        per_pair = _convolve_strata(margins, rare / 64, space)
+        # With one bin above the lowest, k is always 0 and the list is exact.
+        if len(margins.columns) > 2 and (n + 1) * (n + 1) * per_pair > MOST_FILLING:
+            break
         reached, lost = _follow(margins.columns, threshold, rare, space)
         if lost <= MOST_LOST * reached:
             return math.log(reached + lost / 2) if reached > 0 else -math.inf
@@ -70,8 +78,12 @@ def sparse_log_p(margins: Margins, threshold: float, estimate: float, space: Spa
 
 
 @lean_kernel
-def _convolve_strata(margins: Margins, negligible: float, space: SparseSpace) -> None:
-    """Of m cells, a stratum's group takes j + 1 rather than j with the odds (m - j) (A - j) / ((j + 1) (B + j))."""
+def _convolve_strata(margins: Margins, negligible: float, space: SparseSpace) -> float:
+    """Of m cells, a stratum's group takes j + 1 rather than j with the odds (m - j) (A - j) / ((j + 1) (B + j)).
+
+    Returns 1 / A + 1 / B over all strata, for two cells of any bins above the lowest.
+    """
+    all_odds = per_pair = 0.0
     for index in range(1, len(margins.columns)):
         column = space.columns[index]
         column.odds = column.per_group = column.per_other = 0
@@ -94,6 +106,8 @@ def _convolve_strata(margins: Margins, negligible: float, space: SparseSpace) ->
                 if term <= negligible * total:
                     break
             _by_cells(weights)[1] = convolved
+        all_odds, per_pair = all_odds + above, per_pair + above * above * (group + others) / (group * others)
+    return per_pair / (all_odds * all_odds)
 
 
 @lean_kernel
