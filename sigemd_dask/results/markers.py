@@ -11,6 +11,7 @@ from sigemd_dask.errors import InputError, require_integer
 from sigemd_dask.results.record import Record
 
 BOUND = "log2fc_lower"
+BEYOND_ANY_CHANGE = 1e6  # in log2
 
 
 def markers(result: Record, n: int, exceptions: int) -> pd.DataFrame:
@@ -46,18 +47,29 @@ def ranked_by_bound(result: Record, exceptions: int = 0) -> Iterator[pd.DataFram
 
 
 def _against_closest(rows: pd.DataFrame, exceptions: int) -> pd.DataFrame:
-    """Of each gene's rows, that against the other group in which it is highest, after passing over `exceptions`.
-
-    The estimate chooses that group. The weakest bound would nearly always belong to the group with the fewest cells.
-    """
+    """Of each gene's rows, that against the other group which is surely closest, after passing over `exceptions`."""
     gene = _gene_numbers(rows)
     n_genes = gene.max() + 1
     if np.ptp(np.bincount(gene)):
         raise InputError("result.table was filtered in place. Run or load the result again, and edit a copy.")
-    by_fold_change = np.lexsort((rows["log2fc"].to_numpy(), gene)).reshape(n_genes, -1)
-    closest = by_fold_change[:, min(exceptions, by_fold_change.shape[1] - 1)]
+    lacks = rows["pct_reference"].to_numpy() == 0
+    in_order = np.lexsort((_remoteness(rows, lacks), gene)).reshape(n_genes, -1)
+    # Groups that lack the gene are all equally far, so the first stands for them.
+    place = np.minimum(min(exceptions, in_order.shape[1] - 1), np.count_nonzero(~lacks[in_order], 1))
     is_called_up = (rows["significant"] & (rows["log2fc"] > 0)).to_numpy()
-    return rows.iloc[closest].assign(higher_than=is_called_up[by_fold_change].sum(1))
+    return rows.iloc[in_order[np.arange(n_genes), place]].assign(higher_than=is_called_up[in_order].sum(1))
+
+
+def _remoteness(rows: pd.DataFrame, lacks: np.ndarray) -> np.ndarray:
+    """First the references in which a gene is at least as high, then the others by the most that its change can be.
+
+    The least estimate, like the weakest bound, mostly belongs to a group with too few cells to show a sparse gene. A
+    reference that lacks the gene sets no upper limit. These come last, from the one that shows the change most surely.
+    """
+    log2fc, lower, upper = (rows[name].to_numpy(np.float64) for name in ("log2fc", BOUND, "log2fc_upper"))
+    return np.where(
+        lacks, BEYOND_ANY_CHANGE - lower, np.where(log2fc > 0, upper.clip(max=BEYOND_ANY_CHANGE / 2), log2fc)
+    )
 
 
 def _gene_numbers(rows: pd.DataFrame) -> np.ndarray:

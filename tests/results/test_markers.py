@@ -55,11 +55,28 @@ def test_with_samples_they_hold_across_donors():
 
 @pytest.mark.parametrize("exceptions", [0, 2])
 def test_they_are_the_rows_against_the_closest_group_by_brute_force(pairwise, exceptions):
-    closest = pairwise.table.sort_values("log2fc").groupby(["group", "gene"]).nth(exceptions).query("log2fc > 0")
+    table = pairwise.table
+    in_order = pd.concat(
+        [table.query("log2fc <= 0").sort_values("log2fc"), table.query("log2fc > 0").sort_values("log2fc_upper")]
+    )
+    closest = in_order.groupby(["group", "gene"]).nth(exceptions).query("log2fc > 0")
     expected = closest.sort_values(["group", "log2fc_lower"], ascending=[True, False]).groupby("group").head(7)
     found = pairwise.markers(7, exceptions=exceptions)
     assert list(found.columns[:2]) == ["group", "gene"]
     pd.testing.assert_frame_equal(found[expected.columns], expected.reset_index(drop=True))
+
+
+@pytest.mark.parametrize("exceptions", [0, 2])
+def test_a_group_too_small_to_show_a_sparse_gene_does_not_take_it_from_the_markers(exceptions):
+    """g0 is in "a" alone, g1 also in a few other cells, and g2 also in the five cells of "d". g3 is a little higher."""
+    rng, kind = np.random.default_rng(0), np.repeat(np.arange(4), [400, 400, 400, 5])
+    means = np.tile(rng.uniform(1, 8, 200), (len(kind), 1))
+    means[:, :4] = np.array([[0.3, 0.3, 2, 15], [0, 0.01, 0, 10], [0, 0.01, 0, 10], [0, 0, 4, 5]])[kind]
+    data = annotated(rng.poisson(means).astype(np.float32), kind=pd.Categorical.from_codes(kind, list(OWN)))
+    found = run(data, pairwise=True, sample=None).markers(4, exceptions=exceptions).query("group == 'a'")
+    assert ("g2" in set(found["gene"])) == (exceptions > 0)
+    assert set(found["gene"][: 3 if exceptions else 2]) >= {"g0", *["g1"] * (exceptions == 0)}
+    assert found.set_index("gene").loc["g0", "reference"] != "d"
 
 
 def test_without_pairwise_they_are_the_tables_highest_bounds():
@@ -100,7 +117,8 @@ def test_scanpy_plots_them(pairwise):
 def test_pbmc3k_has_its_known_markers_despite_its_14_platelets(shared):
     data = ad.read_h5ad(shared / "data" / "expression" / "pbmc3k.h5ad")
     found = run(data, "cell_type", pairwise=True).markers(15)
-    assert {("Naive CD4 T", "CCR7"), ("CD8 T", "GZMK")} <= set(zip(found["group"], found["gene"], strict=True))
+    known = {"Naive CD4 T": "CCR7", "CD8 T": "GZMK", "B": "MS4A1", "CD14+ Mono": "CD14", "DC": "FCER1A", "NK": "GNLY"}
+    assert set(known.items()) <= set(zip(found["group"], found["gene"], strict=True))
     wilcoxon = run(data, "cell_type", method="wilcoxon").table.sort_values("z").groupby("group").tail(15)
     ours, theirs = (rows["gene"].str.match(r"RP[SL]\d").sum() for rows in (found, wilcoxon))
     assert ours < theirs
