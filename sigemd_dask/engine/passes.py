@@ -97,16 +97,19 @@ class Engine:
         """One task, such as a reduction. The tasks of a pass have one name, and a `part` each."""
         return LazyStep(self._step(self._key(name, part), function, arguments))
 
+    def call_in_pass(self, name: str, function: Callable[..., Any], *arguments: Any, part: int) -> Delayed:
+        """Like `call`, for a task that reads blocks. A checkpoint keeps its result however quick it was."""
+        return LazyStep(replace(self._step(self._key(name, part), function, arguments), kind="pass"))
+
     def map_genes(
         self, name: str, function: Callable[..., Any], *arguments: Any, genes: np.ndarray | None = None
     ) -> list[Delayed]:
         """A pass: function(GeneBlock, *arguments) for each block of `genes`, by default of the genes to test."""
         blocks = self.blocks if genes is None else self.blocks_of(genes)
-        steps = (
-            self._step(self._key(name, part), _read_and_apply, (self.reader, block, function, *arguments))
+        return [
+            self.call_in_pass(name, _read_and_apply, self.reader, block, function, *arguments, part=part)
             for part, block in enumerate(blocks)
-        )
-        return [LazyStep(replace(step, kind="pass")) for step in steps]
+        ]
 
     def compute(self, outputs: Sequence[Delayed], receive: Callable[[int, Any], None], description: str) -> None:
         """Hand each output's position and value to `receive` as soon as it is ready, and then forget it."""

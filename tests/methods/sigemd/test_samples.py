@@ -109,8 +109,11 @@ def test_blocks_that_are_tested_together_give_the_same_table(study, monkeypatch,
     monkeypatch.setattr(joining, "MANY_COMPARISONS", 2)
     monkeypatch.setattr(joining, "BYTES_AT_ONCE", room)
     with sd.plan(cells, "side", checkpoint=tmp_path, **options) as plan:
-        assert len({block.step.needs for block in plan.graph.blocks}) in range(2, len(plan.graph.blocks))
-        pd.testing.assert_frame_equal(plan.compute().table, expected, check_exact=True)
+        tasks = len({block.step.needs for block in plan.graph.blocks})
+        assert tasks in range(2, len(plan.graph.blocks))
+        for _ in ("first", "resumed"):
+            pd.testing.assert_frame_equal(plan.compute().table, expected, check_exact=True)
+            assert len(list(tmp_path.glob("*/test-*"))) == tasks
 
 
 def test_exchanging_the_sides_mirrors_the_table(study):

@@ -35,7 +35,7 @@ def map_blocks(
     blocks: list[Delayed] = []
     for first in range(0, len(engine.blocks), together):
         own = engine.blocks[first : first + together]
-        joined = engine.call(name, _of_several, engine.reader, own, function, *arguments, part=first)
+        joined = engine.call_in_pass(name, _of_several, engine.reader, own, function, *arguments, part=first)
         for start, stop in pairwise(offsets_of(np.array([*map(len, own)])).tolist()):
             blocks.append(engine.call("block", _of_genes, joined, start, stop, part=len(blocks)))
     return blocks
