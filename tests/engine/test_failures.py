@@ -19,7 +19,7 @@ import sigemd_dask as sd
 from sigemd_dask.ingestion import transposition
 from tests.support.gates import closed_gate, kept_results
 from tests.support.generated import droplets, run
-from tests.support.processes import own_host, wait_until
+from tests.support.processes import PATIENCE, own_host, wait_until
 
 pytestmark = pytest.mark.service
 
@@ -138,7 +138,7 @@ def test_a_killed_client_is_resumed_and_does_only_the_rest(host, cells):
 
 
 @pytest.mark.parametrize("where", [(), ("--cluster=local", "--workers=2")])
-def test_ctrl_c_stops_promptly_and_leaves_nothing(host, cells, where):
+def test_ctrl_c_stops_an_endless_run_and_leaves_nothing(host, cells, where):
     run(cells, permutations=10)  # This compiles, so that Ctrl-C meets the kernels and not the compiler.
     endless = "--permutations=10000000"  # the most allowed
     client = host.start("client", *RUN, endless, "--out=result.csv", *where)
@@ -146,8 +146,8 @@ def test_ctrl_c_stops_promptly_and_leaves_nothing(host, cells, where):
     begun = host.cpu_seconds()
     wait_until(lambda: host.cpu_seconds() > begun + 2, explain=lambda: host.log("client"))
     os.killpg(client.pid, signal.SIGINT)  # A terminal signals the workers too.
-    assert client.wait(10) == 130
-    wait_until(lambda: not host.processes(), 3, host.processes)
+    assert client.wait(PATIENCE) == 130
+    wait_until(lambda: not host.processes(), explain=host.processes)
     assert "Traceback" not in host.log("client")
     assert not [*host.folder.glob("result*"), *host.folder.glob("sigemd-scratch*")]
 

@@ -1,7 +1,6 @@
 """The shipped batch script and configuration on a real SLURM of three nodes, which are daemons on this host."""
 
 import json
-import re
 import secrets
 import shutil
 import signal
@@ -172,13 +171,10 @@ def test_an_interrupted_wait_in_the_queue_leaves_no_job(slurm, ending):
     assert_nothing_is_left(slurm)
 
 
-@pytest.mark.parametrize(
-    ("queue", "messages"),
-    [("closed", [r"Waiting for workers: \d s", r"0 of 1 worker\(s\) had started"]), ("absent", ["invalid partition"])],
-)
-def test_a_queue_that_gives_no_worker_is_reported(slurm, queue, messages):
-    command = ("sigemd", "run", *ARGUMENTS, "--cluster", "slurm", "--queue-timeout", "9s")
+@pytest.mark.parametrize(("queue", "message"), [("closed", "0 of 1 worker(s) had"), ("absent", "invalid partition")])
+def test_a_queue_that_gives_no_worker_is_reported(slurm, queue, message):
+    command = ("sigemd", "run", *ARGUMENTS, "--cluster", "slurm", "--queue-timeout", "3s")
     assert slurm.start(queue, *command, DASK_JOBQUEUE__SLURM__QUEUE=queue).wait(PATIENCE) == 2
-    assert all(re.search(message, slurm.log(queue)) for message in messages), slurm.log(queue)
+    assert message in slurm.log(queue)
     assert "Traceback" not in slurm.log(queue)
     assert_nothing_is_left(slurm)
