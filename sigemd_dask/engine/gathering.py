@@ -30,7 +30,7 @@ class Blocks(Protocol):
     def add(self, position: int, columns: dict[str, np.ndarray]) -> None: ...
 
     def read(self, comparisons: np.ndarray) -> dict[str, np.ndarray]:
-        """A copy of the columns, for ascending numbers."""
+        """The columns, for ascending numbers. They may be views."""
 
 
 class BlocksInMemory:
@@ -59,7 +59,9 @@ class BlocksInMemory:
             list(threads.map(place, self.columns))
 
     def read(self, comparisons: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: whole.take(comparisons, 0) for name, whole in self.columns.items()}
+        runs = runs_of(comparisons)
+        chosen = slice(*runs[0]) if len(runs) == 1 else comparisons
+        return {name: whole[chosen] for name, whole in self.columns.items()}
 
     def keep(self, comparisons: Sequence[int]) -> None:
         """Drop all others, and number these from 0. One column at a time is held twice."""

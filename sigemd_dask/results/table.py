@@ -1,7 +1,7 @@
 """The last reduction: every block's columns become one corrected, ordered table, a run of comparisons at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -57,8 +57,8 @@ class BlockTable:
             frame.index += run.start * len(self.layout.genes)
             yield frame
 
-    def load(self, room: Iterable[np.ndarray] = ()) -> pd.DataFrame:
-        """`room` holds arrays of rows by genes that may become the table's columns."""
+    def load(self, room: Columns | None = None) -> pd.DataFrame:
+        """`room` holds the blocks' columns, if the table may be written over them."""
         return self._frame(self.rows, room)
 
     def _runs(self, comparisons: int, rows: int, threads: int = 1) -> list[slice]:
@@ -68,16 +68,16 @@ class BlockTable:
             count = min(comparisons, math.ceil(count / threads) * threads)
         return [slice(comparisons * run // count, comparisons * (run + 1) // count) for run in range(count)]
 
-    def _frame(self, rows: Sequence[Row], room: Iterable[np.ndarray] = ()) -> pd.DataFrame:
+    def _frame(self, rows: Sequence[Row], room: Columns | None = None) -> pd.DataFrame:
         """It is filled in place, since joining pieces would hold them twice."""
         together = self._corrected_together if self.layout.correct == "all" else None
         sides = ("group", "reference") if rows[0].within is None else ("group", "reference", "within")
         labels = {**self.layout.genes, **{name: [getattr(row, name) for row in rows] for name in sides}}
         labels |= {**self.layout.method.labels, "change": CHANGES}
-        filled = WholeColumns((len(rows), len(self.layout.genes)), labels, room)
+        filled = WholeColumns((len(rows), len(self.layout.genes)), labels, room or {})
 
         def fill(run: slice) -> None:
-            genes, columns = self._ordered(rows[run], together, partial(filled.numbers, run))
+            genes, columns = self._ordered(rows[run], together, partial(filled.places_for, run))
             of_rows = np.arange(run.start, run.stop)[:, None]
             filled.put(run, dict.fromkeys(self.layout.genes, genes) | dict.fromkeys(sides, of_rows) | columns)
 
@@ -90,9 +90,9 @@ class BlockTable:
         return frame if self.layout.finish is None else self.layout.finish(frame)
 
     def _ordered(
-        self, rows: Sequence[Row], together: Columns | None, place: Callable[[str, Any], np.ndarray]
+        self, rows: Sequence[Row], together: Columns | None, places_for: Callable[[Columns], Columns]
     ) -> tuple[np.ndarray, Columns]:
-        """The rows' genes in order of significance, and their columns, which are written to `place(name, type)`."""
+        """The rows' genes in order of significance, and their columns, which are written to `places_for(columns)`."""
         method = self.layout.method
         numbers, position = np.unique([row.comparison for row in rows], return_inverse=True)
         columns = self._corrected(numbers, together)
@@ -101,8 +101,9 @@ class BlockTable:
             *(name for name in columns if name not in LAST_COLUMNS),
             *(name for name in LAST_COLUMNS if name in columns),
         ]
-        # In its default mode, `take` would write to a copy first.
-        columns = {name: columns[name].take(places, None, place(name, columns[name].dtype), "clip") for name in names}
+        targets = places_for(columns)
+        # In this mode, `take` writes to a copy first only where a column is ordered in place.
+        columns = {name: columns[name].take(places, None, targets[name], "clip") for name in names}
         if any(mirrored := [row.mirrored for row in rows]):
             for name, values in method.mirror({name: values[mirrored] for name, values in columns.items()}).items():
                 columns[name][mirrored] = values
@@ -169,4 +170,4 @@ def consume(layout: TableLayout, blocks: BlocksInMemory, rows: Sequence[Row]) ->
         return BlockTable(layout, blocks, rows).load()
     blocks.keep(comparisons)
     rows = [row._replace(comparison=number) for number, row in enumerate(rows)]
-    return BlockTable(layout, blocks, rows).load(blocks.columns.values())
+    return BlockTable(layout, blocks, rows).load(blocks.columns)

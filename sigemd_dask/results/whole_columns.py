@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import methodcaller
 from typing import Any, Protocol
 
@@ -13,24 +13,34 @@ from sigemd_dask.methods.common.base import Columns
 
 
 class WholeColumns:
-    """Each is made when it is first asked for, unless a spare array has its type."""
+    """Numbers are written over the blocks' own arrays, where those may be given up."""
 
-    def __init__(self, shape: tuple[int, int], labels: Mapping[str, Any], spare: Iterable[np.ndarray]) -> None:
-        """`labels` holds the texts of the columns that are given as codes."""
-        self._shape, self._labels, self._spare = shape, labels, dict(enumerate(spare))
+    def __init__(self, shape: tuple[int, int], labels: Mapping[str, Any], room: Columns) -> None:
+        """`labels` holds the texts of the columns that are given as codes, and `room` the blocks' arrays."""
+        self._shape, self._labels, self._room = shape, labels, room
         self._numbers, self._lock = Columns(), threading.Lock()
         self._texts: dict[str, _TextColumn] = {}
         self._names: list[str] = []
 
-    def numbers(self, run: slice, name: str, kind: Any) -> np.ndarray:
-        """Where a run's numbers are to be written."""
-        if name in self._labels:
-            return np.empty((run.stop - run.start, self._shape[1]), kind)
+    def places_for(self, run: slice, columns: Columns) -> Columns:
+        """Where a run's columns are to be written, once they are in order."""
+        kinds = {name: values.dtype for name, values in columns.items() if name not in self._labels}
         with self._lock:
-            if name not in self._numbers:
-                fitting = [number for number, spare in self._spare.items() if spare.dtype == kind]
-                self._numbers[name] = self._spare.pop(fitting[0]) if fitting else np.empty(self._shape, kind)
-            return self._numbers[name][run]
+            self._numbers = self._numbers or self._allot(kinds, columns.keys())
+        shape = run.stop - run.start, self._shape[1]
+        return {
+            name: self._numbers[name][run] if name in kinds else np.empty(shape, values.dtype)
+            for name, values in columns.items()
+        }
+
+    def _allot(self, kinds: dict[str, np.dtype], shown: Collection[str]) -> Columns:
+        """A column that is shown may still be read from its array, so that goes to no other column."""
+        spare, numbers = [name for name in self._room if name not in shown], Columns()
+        for name, kind in kinds.items():
+            fitting = [each for each in (name, *spare) if each in self._room and self._room[each].dtype == kind]
+            numbers[name] = self._room[fitting[0]] if fitting else np.empty(self._shape, kind)
+            spare = [each for each in spare if each not in fitting[:1]]
+        return numbers
 
     def put(self, run: slice, columns: Columns) -> None:
         """Take a run's columns, in the table's order. Its numbers are in place already."""

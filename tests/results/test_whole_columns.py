@@ -13,7 +13,7 @@ from sigemd_dask.results.whole_columns import WholeColumns
 
 
 def filled(labels, codes, shape, cut):
-    columns = WholeColumns(shape, {"text": labels}, ())
+    columns = WholeColumns(shape, {"text": labels}, {})
     for run in (slice(cut, shape[0]), slice(0, cut)):
         columns.put(run, {"text": codes[run]})
     return columns.finish(map)["text"]
