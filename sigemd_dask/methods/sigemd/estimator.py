@@ -54,7 +54,7 @@ class CellEstimator:
     @classmethod
     def of(cls, design: Design, depth: Depth, covariates: Covariates | None) -> "CellEstimator":
         subgroups = adjusted_subgroups(design, covariates, depth.subgroups)
-        exposure = Exposure.of(subgroups, depth.exposures, depth.composition)
+        exposure = Exposure.of(subgroups, depth)
         return cls(design, depth.levels, cell_records(subgroups.of_cell, subgroups.of_cell, depth.exposures), exposure)
 
     @property

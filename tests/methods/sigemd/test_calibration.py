@@ -140,6 +140,15 @@ def test_sparse_values_without_counts_are_not_called_in_a_small_side_of_another_
     assert (result.table["pvalue"] < 0.001).sum() <= 8 and result.table["significant"].sum() <= 1
 
 
+def tpm_of_a_shallow_side(keep, cells=(400, 400)):
+    """Side "a" is sequenced to this share of the depth, and has none of the first 100 genes, which are well detected."""
+    rng, shallow = np.random.default_rng(0), np.arange(sum(cells)) < cells[0]
+    means = np.r_[np.full(100, 10), rng.lognormal(-2, 2, 2900)] * rng.lognormal(0, 0.2, (len(shallow), 1))
+    means[shallow] *= keep * (np.arange(3000) >= 100)
+    values = rng.poisson(rng.gamma(2, means / 2)) * rng.lognormal(0, 1, means.shape)
+    return as_anndata(values / values.sum(1, keepdims=True) * 1e6, np.where(shallow, "a", "b"))
+
+
 @pytest.fixture(scope="module")
 def amplified():
     """A fifth of the genes are halved, in cells that detect nearly every gene."""
@@ -163,6 +172,14 @@ def test_scaled_values_give_one_pvalue_whichever_side_is_the_reference(amplified
     forth, back = by_gene(amplified, "a", reference="b"), by_gene(amplified, "b", reference="a")
     np.testing.assert_allclose(forth["shift"], -back["shift"], atol=1e-6)
     np.testing.assert_allclose(forth["neg_log10_p"], back["neg_log10_p"], rtol=0.05, atol=0.1)
+
+
+def test_a_much_shallower_side_does_not_seem_to_lack_sparse_genes_in_values_without_counts():
+    adata = tpm_of_a_shallow_side(0.03)
+    table = by_gene(adata, reference="b", method="wilcoxon")
+    lacking = table[100:].query("pct_group == 0 and pct_reference > 0.02")
+    assert len(lacking) > 100 and lacking["log2fc"].median() > -1.5
+    assert (table["log2fc"][:100] < -5).all()
 
 
 def test_sides_that_share_no_depth_and_cannot_be_thinned_are_refused():

@@ -120,7 +120,7 @@ def make_setup(design: Design, depth: Depth, covariates: Covariates | None, bin_
         binnings=make_binnings(
             depth.levels, int(matching.strata.scalings.max()) + 1, stratum_depths, matching.comparison, bin_size
         ),
-        exposure=Exposure.of(subgroups, depth.exposures, depth.composition, profiles if depth.can_thin else None),
+        exposure=Exposure.of(subgroups, depth, profiles if depth.can_thin else None),
         shape=ShapeTest.of(grid.uses, profiles, alignment, depth.levels, unlike_depths),
         thinned_by=np.abs(np.log2(matching.kept[:, GROUP] / matching.kept[:, REFERENCE])),
         unlike_depths=unlike_depths,

@@ -12,6 +12,8 @@ from sigemd_dask.kernels.sigemd.fold_change import SIDE_IN_BATCH, TINY, WHOLE_SI
 from sigemd_dask.kernels.sigemd.tally import Sums
 from sigemd_dask.methods.common.base import Columns
 from sigemd_dask.methods.common.tails import NORMAL_QUANTILE, upward_error
+from sigemd_dask.methods.sigemd.depth.coarseness import allow_for_coarseness, relative_depths
+from sigemd_dask.methods.sigemd.depth.measuring import Depth
 from sigemd_dask.methods.sigemd.depth.profiles import DepthProfiles
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
 
@@ -38,33 +40,38 @@ class Exposure:
     depth_squares: np.ndarray
     median: np.ndarray  # by comparison
     composition: np.ndarray  # by comparison: how many times deeper its group is than it seems
+    relative_depths: np.ndarray | None  # sides by comparisons, for values without counts
 
     @classmethod
-    def of(
-        cls,
-        subgroups: Subgroups,
-        depths: np.ndarray,
-        composition: np.ndarray | None = None,
-        profiles: DepthProfiles | None = None,
-    ) -> "Exposure":
-        """`composition` is in log2. `profiles` are those of these depths, if they are at hand."""
-        median = 2.0 ** (profiles or DepthProfiles.of(subgroups, np.log2(depths))).medians()
-        factors = np.ones(len(median)) if composition is None else 2.0**composition
-        return cls(subgroups, subgroups.sum_cells(depths), subgroups.sum_cells(depths, 2), median, factors)
+    def of(cls, subgroups: Subgroups, depth: Depth, profiles: DepthProfiles | None = None) -> "Exposure":
+        """`profiles` are those of the exposures, if they are at hand."""
+        median = 2.0 ** (profiles or DepthProfiles.of(subgroups, np.log2(depth.exposures))).medians()
+        factors = np.ones(len(median)) if depth.composition is None else 2.0**depth.composition
+        sums, squares = (subgroups.sum_cells(depth.exposures, power) for power in (1, 2))
+        return cls(subgroups, sums, squares, median, factors, relative_depths(subgroups, depth))
 
     def narrowed(self, comparisons: range) -> "Exposure":
-        subgroups = self.subgroups.narrowed(comparisons)
         return replace(
-            self, subgroups=subgroups, median=self.median[comparisons], composition=self.composition[comparisons]
+            self,
+            subgroups=self.subgroups.narrowed(comparisons),
+            median=self.median[comparisons],
+            composition=self.composition[comparisons],
+            relative_depths=None if self.relative_depths is None else self.relative_depths[:, comparisons],
         )
 
     def fold_changes(self, sums: Sums, constant: np.ndarray) -> FoldChanges:
         """From the sums by subgroup of whole bundles of genes. `constant` flags those with one value in every cell."""
         subgroups, found = self.subgroups, FoldChanges(*np.empty((len(FoldChanges._fields), *constant.shape)))
+        with_pools = sums
         if (subgroups.contrasts.reference < 0).any():
-            sums = Sums(*(np.concatenate([own, subgroups.by_pool(own)]) for own in sums))
+            with_pools = Sums(*(np.concatenate([own, subgroups.by_pool(own)]) for own in sums))
         starts = np.searchsorted(subgroups.contrasts.comparison, np.arange(subgroups.n_comparisons + 1))
-        compare_rates(sums, np.ascontiguousarray(constant).view(np.uint8), starts, *self._sides, found)
+        compare_rates(with_pools, np.ascontiguousarray(constant).view(np.uint8), starts, *self._sides, found)
+        if self.relative_depths is not None:
+            by_subgroup = subgroups.sizes[:, None], sums.detected, sums.total
+            cells, detected, totals = (subgroups.sides_over_batches(subgroups.side_sums(own)) for own in by_subgroup)
+            depths = self.relative_depths[..., None]
+            found.log2fc[:] = allow_for_coarseness(found.log2fc, depths, cells.clip(1), detected, totals)
         return found
 
     @cached_property

@@ -50,6 +50,7 @@ class Depth:
     exposures: np.ndarray  # what each cell's values are in proportion to: its depth, or 1 if they are normalised
     log_depth: np.ndarray | None = None  # log2 of each cell's depth over the median; None matches nothing
     median: float = 1.0
+    log_units: np.ndarray | None = None  # in matched values without counts: log2 of a guess at one count in each cell
     left_out: tuple[str, ...] = ()  # the genes that some total lacks, in part or whole
     composition: np.ndarray | None = None  # for each comparison, log2 of how much deeper its group is than it seems
     scattered: bool = False  # as in CellCounts
@@ -71,7 +72,8 @@ class Depth:
 
     def __sizeof__(self) -> int:
         """Tells a scheduler to run the next task where these arrays lie, and not to move them."""
-        return sum(array.nbytes for array in (self.exposures, self.log_depth, self.levels.factors) if array is not None)
+        arrays = self.exposures, self.log_depth, self.log_units, self.levels.factors
+        return sum(array.nbytes for array in arrays if array is not None)
 
     @property
     def can_thin(self) -> bool:
@@ -207,6 +209,7 @@ def _depth_of_values(
     depth = Depth.unmatched(levels, totals, design.used)
     if not match_depth:
         return depth if true_depth is None else replace(depth, source=DepthSource.COLUMN)
+    depth = replace(depth, log_units=np.log2(np.where(design.used & (survey.unit > 0), survey.unit, 1)))
     if true_depth is not None:
         return depth.matched_by(DepthSource.COLUMN, true_depth, design.used)
     if len(survey.entries) >= FEW_GENES:
