@@ -83,6 +83,7 @@ class SigEMD(CellMethod):
             shared_covariates(job, self.covariates),
             self.bin_size,
             job.seed,
+            self.zeros == "auto",
         )
 
     def test_genes(self, genes: Tallied, setup: Setup, draw: Draw | None) -> Columns:

@@ -182,11 +182,16 @@ def test_a_much_shallower_side_does_not_seem_to_lack_sparse_genes_in_values_with
     assert (table["log2fc"][:100] < -5).all()
 
 
-def test_sides_that_share_no_depth_and_cannot_be_thinned_are_refused():
-    rng = np.random.default_rng(0)
-    adata = scenarios.per_length(scenarios.thin(droplets(genes=1000), rng, 0.03), rng)
-    with pytest.raises(ValueError, match="match_depth=False"):
-        run(adata)
+@pytest.mark.parametrize("cells", [(400, 400), (40, 400), (400, 40)])
+def test_sides_that_share_no_depth_and_cannot_be_thinned_are_compared_by_their_means(cells):
+    adata = tpm_of_a_shallow_side(0.03, cells)
+    with pytest.raises(ValueError, match="leave out zeros"):
+        run(adata, reference="b", zeros="keep")
+    result = run(adata, reference="b")
+    table = result.table.set_index("gene").loc[adata.var_names]
+    assert not result.comparisons["matched_group"].any() and any("means alone" in note for note in result.notes)
+    assert (table["change"][:100] == "down").mean() > 0.9
+    assert table["significant"][100:].sum() <= 10 and (table["pvalue"][100:] < 0.001).sum() <= 8
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sigemd_dask.design import FEWEST_CELLS, Design
-from sigemd_dask.errors import examples
+from sigemd_dask.errors import counted, examples
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.runtime.lanes import padded
 from sigemd_dask.kernels.sigemd.histogram import GROUP, REFERENCE, Histograms, gather_histograms
@@ -28,6 +28,16 @@ from sigemd_dask.methods.sigemd.tallies import Tallied, Tallier, cell_records
 
 # A bundle's histograms take up to 25 kB for each comparison.
 COMPARISONS_AT_ONCE = 1024
+
+MEANS_ALONE_NOTE = (
+    "In {} the sides have almost no cells of like depth, and these values cannot be thinned. There the p-value rests "
+    "on the means alone, and emd, shift, zero_pvalue and shape_pvalue tell nothing: see matched_group and "
+    "matched_reference in result.comparisons. Test the counts if you have them."
+)
+NEEDS_MEANS = (
+    "too few of its cells meet a cell of the other side at their depth, and these values cannot be thinned. "
+    "Test the counts, or leave out zeros: the default then compares the means, which do not depend on depth."
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +112,10 @@ class Setup(Tallier):
         )
 
 
-def make_setup(design: Design, depth: Depth, covariates: Covariates | None, bin_size: float, seed: int) -> Setup:
+def make_setup(
+    design: Design, depth: Depth, covariates: Covariates | None, bin_size: float, seed: int, tests_means: bool = False
+) -> Setup:
+    """`tests_means` says whether the test has the part that needs no strata."""
     subgroups = adjusted_subgroups(design, covariates, depth.subgroups)
     log_depth = np.zeros(len(design.used)) if depth.log_depth is None else depth.log_depth + np.log2(depth.median)
     alignment = align(subgroups, log_depth, depth.can_thin, depth.composition)
@@ -111,6 +124,10 @@ def make_setup(design: Design, depth: Depth, covariates: Covariates | None, bin_
     unlike_depths = profiles.differ_in_more_than_location() & depth.can_thin
     matching = cut_strata(subgroups, alignment, grid, depth.levels)
     stratum_depths = matching.log_depths - profiles.medians()[matching.comparison]
+    unmatched_depth = alignment.deviate * depth.is_rough
+    # The test of means needs only cells of both sides in one batch.
+    has_means = (unmatched_depth > 0) & (subgroups.sides_over_batches(profiles.cells.sum(-1)).min(0) >= FEWEST_CELLS)
+    findings = _findings(matching, depth, covariates, unlike_depths, has_means, tests_means)
     return Setup(
         design=design,
         levels=depth.levels,
@@ -124,28 +141,31 @@ def make_setup(design: Design, depth: Depth, covariates: Covariates | None, bin_
         shape=ShapeTest.of(grid.uses, profiles, alignment, depth.levels, unlike_depths),
         thinned_by=np.abs(np.log2(matching.kept[:, GROUP] / matching.kept[:, REFERENCE])),
         unlike_depths=unlike_depths,
-        unmatched_depth=alignment.deviate * depth.is_rough,
+        unmatched_depth=unmatched_depth,
         bin_size=bin_size,
         seed=seed,
-        findings=with_normalization(_findings(matching, depth, covariates, unlike_depths), depth.levels),
+        findings=with_normalization(findings, depth.levels),
     )
 
 
-def _findings(matching: Matching, depth: Depth, covariates: Covariates | None, unlike_depths: np.ndarray) -> Findings:
-    if covariates is not None:
-        reason = (
-            f"too few of its cells meet a cell of the other side with like values of {examples(covariates.columns)}, "
-            "so the groups are wholly confounded with that. Leave it out of the model."
-        )
-    elif depth.log_depth is None:
-        reason = "too few of its cells meet a cell of the other side in their batch."
-    else:
-        reason = (
-            "too few of its cells meet a cell of the other side at their depth; match_depth=False compares all cells."
-        )
+def _findings(
+    matching: Matching,
+    depth: Depth,
+    covariates: Covariates | None,
+    unlike_depths: np.ndarray,
+    has_means: np.ndarray,
+    tests_means: bool,
+) -> Findings:
+    unmatched = matching.matched.min(1) < FEWEST_CELLS
+    skipped = dict.fromkeys(np.flatnonzero(unmatched & ~has_means).tolist(), _why_unmatched(depth, covariates))
+    notes, by_means = depth.notes, np.flatnonzero(unmatched & has_means).tolist()
+    if not tests_means:
+        skipped |= dict.fromkeys(by_means, NEEDS_MEANS)
+    elif by_means:
+        notes += (MEANS_ALONE_NOTE.format(counted(len(by_means), "comparison")),)
     return Findings(
-        notes=depth.notes,
-        skipped=dict.fromkeys(np.flatnonzero(matching.matched.min(1) < FEWEST_CELLS).tolist(), reason),
+        notes=notes,
+        skipped=skipped,
         details=depth.details,
         by_comparison={
             "matched_group": matching.matched[:, GROUP],
@@ -155,3 +175,15 @@ def _findings(matching: Matching, depth: Depth, covariates: Covariates | None, u
             "unlike_depths": unlike_depths,
         },
     )
+
+
+def _why_unmatched(depth: Depth, covariates: Covariates | None) -> str:
+    reason = "too few of its cells meet a cell of the other side"
+    if covariates is not None:
+        return (
+            f"{reason} with like values of {examples(covariates.columns)}, "
+            "so the groups are wholly confounded with that. Leave it out of the model."
+        )
+    if depth.log_depth is None:
+        return f"{reason} in their batch."
+    return f"{reason} at their depth and in their batch, so a change cannot be told from depth. It needs more cells."
