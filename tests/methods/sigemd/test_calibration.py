@@ -141,7 +141,7 @@ def test_sparse_values_without_counts_are_not_called_in_a_small_side_of_another_
 
 
 def tpm_of_a_shallow_side(keep, cells=(400, 400)):
-    """Side "a" is sequenced to this share of the depth, and has none of the first 100 genes, which are well detected."""
+    """Side "a" is sequenced to this share of the depth. It has none of the first 100 genes, which are common."""
     rng, shallow = np.random.default_rng(0), np.arange(sum(cells)) < cells[0]
     means = np.r_[np.full(100, 10), rng.lognormal(-2, 2, 2900)] * rng.lognormal(0, 0.2, (len(shallow), 1))
     means[shallow] *= keep * (np.arange(3000) >= 100)
