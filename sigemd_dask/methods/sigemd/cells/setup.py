@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from sigemd_dask.design import FEWEST_CELLS, Design
-from sigemd_dask.errors import counted, examples
+from sigemd_dask.errors import examples
 from sigemd_dask.io.dataset import GeneBlock
 from sigemd_dask.kernels.runtime.lanes import padded
 from sigemd_dask.kernels.sigemd.histogram import GROUP, REFERENCE, Histograms, gather_histograms
 from sigemd_dask.kernels.sigemd.tally import Tally
 from sigemd_dask.methods.common.base import Columns, Findings
 from sigemd_dask.methods.common.covariates import Covariates
+from sigemd_dask.methods.common.wording import counted
 from sigemd_dask.methods.sigemd.cells.adjustment import adjusted_subgroups
 from sigemd_dask.methods.sigemd.cells.binning import Binnings, make_binnings
 from sigemd_dask.methods.sigemd.cells.shape import ShapeTest
