@@ -95,9 +95,18 @@ def test_same_table_for_any_blocks_scheduler_or_selection(study):
     expected = between(study)
     with dask.config.set(scheduler="synchronous"):
         pd.testing.assert_frame_equal(between(study, block_entries=3000), expected, check_exact=True)
-    pd.testing.assert_frame_equal(between(study[:, ::-1].copy())[::-1], expected, rtol=1e-9)
+    pd.testing.assert_frame_equal(between(study[:, ::-1].copy())[::-1], expected, check_exact=True)
     few = run(study, sample="donor", groups=["a"], genes=["gene1", "gene77"]).table.set_index("gene")
     np.testing.assert_array_equal(few["pvalue"], expected["pvalue"][few.index])
+
+
+def test_order_of_equally_precise_genes_leaves_no_trace():
+    rng, donor = np.random.default_rng(0), np.repeat(np.arange(8), 10)
+    # Each gene has the same counts in other cells, so all are equally precise, and too many for all to be asked.
+    counts = rng.permuted(np.tile(rng.poisson(0.5, (80, 1)), 900), axis=0)
+    adata = as_anndata(counts, np.where(donor < 4, "a", "b"), donor=donor)
+    forward, backward = (run(own, sample="donor").table for own in (adata, adata[:, ::-1].copy()))
+    pd.testing.assert_frame_equal(backward, forward, check_exact=True)
 
 
 @pytest.mark.parametrize("room", [2**25, 2**15])

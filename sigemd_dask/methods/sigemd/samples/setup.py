@@ -72,13 +72,15 @@ def set_up_and_learn(
     many = len(np.unique(np.asarray(design.replicates)[design.used])) > MANY_SAMPLES
     most = SHORT_PASS_GENES_FOR_MANY if many else SHORT_PASS_GENES
     genes = yardstick_genes(job.dataset, most, BEST_DETECTED)
-    share_of_genes = min(most / min(job.dataset.n_genes, BEST_DETECTED), 1)
+    # Learning asks only the most precise genes, and sparse ones tie. Their names decide, and not the input's order.
+    by_name = np.argsort(job.dataset.var.index[genes].astype(str).to_numpy(object), kind="stable")
+    share = min(most / min(job.dataset.n_genes, BEST_DETECTED), 1)
     sizes = np.array([len(units.cells) * len(genes) for units in sampling.units.values()])
     learnt: list[Delayed] = []
     for part, numbers in enumerate(cut_into_blocks(np.array(list(sampling.units)), sizes, SUMS_IN_SHORT_PASS)):
         sums = engine.map_genes(f"short-pass{part}", _sum_block, setup, numbers.tolist(), genes=genes)
         for own in np.array_split(numbers, min(len(numbers), LEARNING_TASKS)):
-            task = engine.call("learn", _learn, sums, own.tolist(), setup, learn, share_of_genes, part=len(learnt))
+            task = engine.call("learn", _learn, sums, by_name, own.tolist(), setup, learn, share, part=len(learnt))
             learnt.append(task)
     return setup, engine.call("learnt", _merged, learnt)
 
@@ -159,6 +161,7 @@ def _sum_block(block: GeneBlock, setup: SampleSetup, numbers: list[int]) -> dict
 
 def _learn(
     blocks: list[dict[int, list[UnitSums]]],
+    order: np.ndarray,
     numbers: list[int],
     setup: SampleSetup,
     learn: Learner,
@@ -167,7 +170,7 @@ def _learn(
     learnt = {}
     for number in filter(setup.studies.__contains__, numbers):
         runs = [sums for block in blocks for sums in block[number]]
-        sums = UnitSums(*map(np.concatenate, zip(*runs, strict=True)))
+        sums = UnitSums(*(np.concatenate(parts)[order] for parts in zip(*runs, strict=True)))
         learnt[number] = learn(sums, setup.studies[number], share_of_genes)
     return learnt
 
