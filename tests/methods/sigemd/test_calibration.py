@@ -141,10 +141,14 @@ def test_sparse_values_without_counts_are_not_called_in_a_small_side_of_another_
 
 
 def tpm_of_a_shallow_side(keep, cells=(400, 400)):
-    """Side "a" is sequenced to this share of the depth. It has none of the first 100 genes, which are common."""
+    """Side "a" has this share of the depth, or a column of shares. Of 200 common genes, it lacks the first 100.
+
+    Side "b" lacks the others, so that the remaining genes have the same share of both sides' totals.
+    """
     rng, shallow = np.random.default_rng(0), np.arange(sum(cells)) < cells[0]
-    means = np.r_[np.full(100, 10), rng.lognormal(-2, 2, 2900)] * rng.lognormal(0, 0.2, (len(shallow), 1))
+    means = np.r_[np.full(200, 10), rng.lognormal(-2, 2, 2800)] * rng.lognormal(0, 0.2, (len(shallow), 1))
     means[shallow] *= keep * (np.arange(3000) >= 100)
+    means[~shallow, 100:200] = 0
     values = rng.poisson(rng.gamma(2, means / 2)) * rng.lognormal(0, 1, means.shape)
     return as_anndata(values / values.sum(1, keepdims=True) * 1e6, np.where(shallow, "a", "b"))
 
@@ -177,21 +181,41 @@ def test_scaled_values_give_one_pvalue_whichever_side_is_the_reference(amplified
 def test_a_much_shallower_side_does_not_seem_to_lack_sparse_genes_in_values_without_counts():
     adata = tpm_of_a_shallow_side(0.03)
     table = by_gene(adata, reference="b", method="wilcoxon")
-    lacking = table[100:].query("pct_group == 0 and pct_reference > 0.02")
+    lacking = table[200:].query("pct_group == 0 and pct_reference > 0.02")
     assert len(lacking) > 100 and lacking["log2fc"].median() > -1.5
     assert (table["log2fc"][:100] < -5).all()
 
 
-@pytest.mark.parametrize("cells", [(400, 400), (40, 400), (400, 40)])
+@pytest.mark.parametrize("cells", [(400, 400), (150, 400), (400, 40)])
 def test_sides_that_share_no_depth_and_cannot_be_thinned_are_compared_by_their_means(cells):
     adata = tpm_of_a_shallow_side(0.03, cells)
-    with pytest.raises(ValueError, match="leave out zeros"):
+    with pytest.raises(ValueError, match='zeros to "auto"'):
         run(adata, reference="b", zeros="keep")
     result = run(adata, reference="b")
     table = result.table.set_index("gene").loc[adata.var_names]
     assert not result.comparisons["matched_group"].any() and any("means alone" in note for note in result.notes)
     assert (table["change"][:100] == "down").mean() > 0.9
-    assert table["significant"][100:].sum() <= 10 and (table["pvalue"][100:] < 0.001).sum() <= 8
+    assert table["significant"][200:].sum() <= 10 and (table["pvalue"][200:] < 0.001).sum() <= 8
+
+
+@pytest.mark.parametrize("shallow", [200, 360])
+def test_a_side_of_mixed_depths_does_not_seem_to_lack_sparse_genes_in_values_without_counts(shallow):
+    table = by_gene(tpm_of_a_shallow_side(np.where(np.arange(400) < shallow, 0.03, 1)[:, None]), reference="b")
+    assert table["significant"][:100].all()
+    assert table["significant"][200:].sum() <= 10 and (table["pvalue"][200:] < 0.001).sum() <= 8
+
+
+def test_a_few_failed_cells_do_not_hide_changes_from_the_test_of_means():
+    adata = tpm_at_threefold_depth(100, 100, 2500, 250)
+    adata.X[-3:] = np.where(adata.X[-3:] == adata.X[-3:].max(1, keepdims=True), 1e6, 0)
+    assert by_gene(adata, reference="b")["significant"][:250].mean() > 0.6
+
+
+def test_a_batch_with_one_side_has_no_part_in_the_test_of_means():
+    adata = tpm_of_a_shallow_side(0.03)
+    adata.obs["run"] = np.where(np.arange(800) < 300, "lone", "shared")
+    whole, shared = (by_gene(cells, reference="b", batch="run") for cells in (adata, adata[300:].copy()))
+    np.testing.assert_allclose(whole["neg_log10_p"], shared["neg_log10_p"], rtol=0.01, atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ MEANS_ALONE_NOTE = (
 )
 NEEDS_MEANS = (
     "too few of its cells meet a cell of the other side at their depth, and these values cannot be thinned. "
-    "Test the counts, or leave out zeros: the default then compares the means, which do not depend on depth."
+    'Test the counts, or set zeros to "auto", which compares the means, since they do not depend on depth.'
 )
 
 

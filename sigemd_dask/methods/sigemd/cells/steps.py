@@ -18,7 +18,6 @@ from sigemd_dask.methods.sigemd.cells.guards import (
 from sigemd_dask.methods.sigemd.cells.imputation.settings import ZEROS_MATTER
 from sigemd_dask.methods.sigemd.cells.setup import Setup
 from sigemd_dask.methods.sigemd.depth.effects import effect_columns
-from sigemd_dask.methods.sigemd.depth.means import compare_means
 from sigemd_dask.methods.sigemd.stages import DROPPED, IMPUTED, KEPT
 from sigemd_dask.methods.sigemd.tallies import Tallied, is_constant
 
@@ -83,7 +82,7 @@ def test_cells(genes: Tallied, setup: Setup, zeros: str, null: PermutationNull) 
         log_p = require_mean_or_more_than_depth(log_p, rates.deviate, setup.unmatched_depth)
         of_shape = beyond_depth(of_shape, setup.unmatched_depth)
         if zeros == "auto":  # strata may have matched few cells, and the mean needs none
-            of_mean = compare_means(rates, cells, detected, setup.side_sums(sums.total), setup.side_sums(sums.squares))
+            of_mean = setup.exposure.compare_means(rates, sums)
             log_p = np.where(setup.unmatched_depth[:, None] > 0, np.minimum(log_p, of_mean), log_p)
     if setup.thinned_by.any():
         log_p = allow_for_thinning(log_p, effects["log2fc"], effects["log2fc_se"], setup.thinned_by)

@@ -6,10 +6,14 @@ side against none on the shallow one would then seem a sure change, where only t
 """
 
 import numpy as np
+import pandas as pd
 
 from sigemd_dask.kernels.sigemd.fold_change import ADDED_CELL, ADDED_TO_EMPTY_SIDE, TINY
 from sigemd_dask.methods.sigemd.depth.measuring import Depth
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
+
+# No cell counts as shallower than this share of its subgroup, so that a few failed cells cannot decide.
+USUAL_SHARE = 0.95
 
 
 def relative_depths(subgroups: Subgroups, depth: Depth) -> np.ndarray | None:
@@ -27,6 +31,25 @@ def relative_depths(subgroups: Subgroups, depth: Depth) -> np.ndarray | None:
         differences.append(subgroups.over_batches(weights * (of_group - of_reference)))
     deeper_by = np.array(differences) / subgroups.over_batches(weights).clip(TINY)
     return np.exp2([deeper_by.min(0), -deeper_by.max(0)]).clip(max=1)
+
+
+def unseen_coarseness(subgroups: Subgroups, depth: Depth) -> np.ndarray | None:
+    """Sides by comparisons: the part of a side's mean size of a count that a gene may not show, over the other's size.
+
+    In a side of mixed depths, a sparse gene often shows only the deep cells' small values, although the shallow cells'
+    rare large ones make up much of its mean. What it shows is the harmonic mean size, so the rest counts as unseen.
+    """
+    if depth.log_depth is None or depth.log_units is None:
+        return None
+    cells, unseen = subgroups.over_sides(subgroups.sizes).clip(1), []
+    for log_units in (-depth.log_depth, depth.log_units):
+        largest = pd.Series(log_units).groupby(subgroups.of_cell).transform("quantile", USUAL_SHARE, "higher")
+        units = np.exp2(np.minimum(log_units, largest.to_numpy()))
+        mean, inverse = (
+            subgroups.over_sides(subgroups.sum_cells(own)).clip(TINY) / cells for own in (units, 1 / units)
+        )
+        unseen.append((mean - 1 / inverse).clip(0) / mean[::-1])
+    return np.max(unseen, 0)
 
 
 def allow_for_coarseness(

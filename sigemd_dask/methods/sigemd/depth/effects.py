@@ -12,7 +12,8 @@ from sigemd_dask.kernels.sigemd.fold_change import SIDE_IN_BATCH, TINY, WHOLE_SI
 from sigemd_dask.kernels.sigemd.tally import Sums
 from sigemd_dask.methods.common.base import Columns
 from sigemd_dask.methods.common.tails import NORMAL_QUANTILE, upward_error
-from sigemd_dask.methods.sigemd.depth.coarseness import allow_for_coarseness, relative_depths
+from sigemd_dask.methods.sigemd.depth.coarseness import allow_for_coarseness, relative_depths, unseen_coarseness
+from sigemd_dask.methods.sigemd.depth.means import compare_means
 from sigemd_dask.methods.sigemd.depth.measuring import Depth
 from sigemd_dask.methods.sigemd.depth.profiles import DepthProfiles
 from sigemd_dask.methods.sigemd.depth.subgroups import Subgroups
@@ -41,6 +42,7 @@ class Exposure:
     median: np.ndarray  # by comparison
     composition: np.ndarray  # by comparison: how many times deeper its group is than it seems
     relative_depths: np.ndarray | None  # sides by comparisons, for values without counts
+    unseen_coarseness: np.ndarray | None  # likewise
 
     @classmethod
     def of(cls, subgroups: Subgroups, depth: Depth, profiles: DepthProfiles | None = None) -> "Exposure":
@@ -48,7 +50,8 @@ class Exposure:
         median = 2.0 ** (profiles or DepthProfiles.of(subgroups, np.log2(depth.exposures))).medians()
         factors = np.ones(len(median)) if depth.composition is None else 2.0**depth.composition
         sums, squares = (subgroups.sum_cells(depth.exposures, power) for power in (1, 2))
-        return cls(subgroups, sums, squares, median, factors, relative_depths(subgroups, depth))
+        without_counts = relative_depths(subgroups, depth), unseen_coarseness(subgroups, depth)
+        return cls(subgroups, sums, squares, median, factors, *without_counts)
 
     def narrowed(self, comparisons: range) -> "Exposure":
         return replace(
@@ -57,6 +60,7 @@ class Exposure:
             median=self.median[comparisons],
             composition=self.composition[comparisons],
             relative_depths=None if self.relative_depths is None else self.relative_depths[:, comparisons],
+            unseen_coarseness=None if self.unseen_coarseness is None else self.unseen_coarseness[:, comparisons],
         )
 
     def fold_changes(self, sums: Sums, constant: np.ndarray) -> FoldChanges:
@@ -69,10 +73,17 @@ class Exposure:
         compare_rates(with_pools, np.ascontiguousarray(constant).view(np.uint8), starts, *self._sides, found)
         if self.relative_depths is not None:
             by_subgroup = subgroups.sizes[:, None], sums.detected, sums.total
-            cells, detected, totals = (subgroups.sides_over_batches(subgroups.side_sums(own)) for own in by_subgroup)
+            cells, detected, totals = map(subgroups.over_sides, by_subgroup)
             depths = self.relative_depths[..., None]
             found.log2fc[:] = allow_for_coarseness(found.log2fc, depths, cells.clip(1), detected, totals)
         return found
+
+    def compare_means(self, rates: FoldChanges, sums: Sums) -> np.ndarray:
+        """The test of means. Like the fold changes, it leaves out a batch that holds only one side."""
+        by_subgroup = self.subgroups.sizes[:, None], sums.detected, sums.total, sums.squares
+        cells, detected, totals, squares = map(self.subgroups.over_sides, by_subgroup)
+        coarseness = 0.0 if self.unseen_coarseness is None else self.unseen_coarseness[..., None]
+        return compare_means(rates, cells.clip(1), detected, totals, squares, coarseness)
 
     @cached_property
     def _sides(self) -> tuple[np.ndarray, np.ndarray]:

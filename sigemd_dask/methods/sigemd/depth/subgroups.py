@@ -74,6 +74,10 @@ class Subgroups:
         """The same for sides by contrasts."""
         return values if self._to_comparisons is None else np.stack([self.over_batches(side) for side in values])
 
+    def over_sides(self, sums: np.ndarray) -> np.ndarray:
+        """Turn sums by subgroup into sides by comparisons, over the batches that hold both sides."""
+        return self.sides_over_batches(self.side_sums(sums))
+
     def by_population(self, sums: np.ndarray, n_populations: int) -> np.ndarray:
         if np.array_equal(self.population, np.arange(n_populations)):
             return sums
