@@ -72,7 +72,7 @@ def side_sizes(result: Record) -> list[pd.DataFrame]:
     rows, sides = result.comparisons, []
     for side in SIDES:
         facts = {fact: rows.get(f"{fact}_{side}") for fact in ("cells", "samples", "thinned_to")}
-        facts["tested"] = rows.get(f"matched_{side}", facts["cells"])
+        facts["tested"] = np.maximum(rows.get(f"matched_{side}", facts["cells"]), rows.get(f"averaged_{side}", 0))
         sides.append(pd.DataFrame({fact: values for fact, values in facts.items() if values is not None}))
     if has_sides(result):
         return sides

@@ -194,6 +194,7 @@ def test_sides_that_share_no_depth_and_cannot_be_thinned_are_compared_by_their_m
     result = run(adata, reference="b")
     table = result.table.set_index("gene").loc[adata.var_names]
     assert not result.comparisons["matched_group"].any() and any("means alone" in note for note in result.notes)
+    assert f"used {cells[0]} cells against {cells[1]} cells" in methods_text(result)
     assert (table["change"][:100] == "down").mean() > 0.9
     assert table["significant"][200:].sum() <= 10 and (table["pvalue"][200:] < 0.001).sum() <= 8
 

@@ -127,8 +127,8 @@ def make_setup(
     stratum_depths = matching.log_depths - profiles.medians()[matching.comparison]
     unmatched_depth = alignment.deviate * depth.is_rough
     # The test of means needs only cells of both sides in one batch.
-    has_means = (unmatched_depth > 0) & (subgroups.sides_over_batches(profiles.cells.sum(-1)).min(0) >= FEWEST_CELLS)
-    findings = _findings(matching, depth, covariates, unlike_depths, has_means, tests_means)
+    averaged = subgroups.over_sides(subgroups.sizes).astype(np.int64) * (unmatched_depth > 0)
+    findings = _findings(matching, depth, covariates, unlike_depths, averaged, tests_means)
     return Setup(
         design=design,
         levels=depth.levels,
@@ -154,10 +154,12 @@ def _findings(
     depth: Depth,
     covariates: Covariates | None,
     unlike_depths: np.ndarray,
-    has_means: np.ndarray,
+    averaged: np.ndarray,
     tests_means: bool,
 ) -> Findings:
-    unmatched = matching.matched.min(1) < FEWEST_CELLS
+    """`averaged` is sides by comparisons: the cells that a test of means would use."""
+    unmatched, has_means = matching.matched.min(1) < FEWEST_CELLS, averaged.min(0) >= FEWEST_CELLS
+    of_means = {"averaged_group": averaged[GROUP], "averaged_reference": averaged[REFERENCE]}
     skipped = dict.fromkeys(np.flatnonzero(unmatched & ~has_means).tolist(), _why_unmatched(depth, covariates))
     notes, by_means = depth.notes, np.flatnonzero(unmatched & has_means).tolist()
     if not tests_means:
@@ -171,6 +173,7 @@ def _findings(
         by_comparison={
             "matched_group": matching.matched[:, GROUP],
             "matched_reference": matching.matched[:, REFERENCE],
+            **(of_means if tests_means and depth.is_rough else {}),
             "thinned_to_group": matching.kept[:, GROUP],
             "thinned_to_reference": matching.kept[:, REFERENCE],
             "unlike_depths": unlike_depths,
