@@ -219,6 +219,17 @@ def test_a_batch_with_one_side_has_no_part_in_the_test_of_means():
     np.testing.assert_allclose(whole["neg_log10_p"], shared["neg_log10_p"], rtol=0.01, atol=0.01)
 
 
+def test_batches_without_counts_whose_depths_differ_in_opposite_ways_can_be_tested_one_by_one():
+    values = np.tile(tpm_of_a_shallow_side(0.03).X, (2, 1))
+    adata = as_anndata(values, np.repeat(list("abba"), 400))
+    adata.obs["lane"] = np.repeat(["first", "second"], 800)
+    with pytest.raises(ValueError, match="the batch's column as within"):
+        run(adata, reference="b", batch="lane")
+    table = run(adata, reference="b", within="lane").table
+    changed = table["gene"].isin(adata.var_names[:200])
+    assert table["significant"][changed].sum() > 360 and table["significant"][~changed].sum() <= 20
+
+
 @pytest.mark.parametrize(
     "name", [name for name, (target, _) in calibration.CASES.items() if target and "75%" not in name]
 )

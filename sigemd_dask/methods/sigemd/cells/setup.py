@@ -190,4 +190,5 @@ def _why_unmatched(depth: Depth, covariates: Covariates | None) -> str:
         )
     if depth.log_depth is None:
         return f"{reason} in their batch."
-    return f"{reason} at their depth and in their batch, so a change cannot be told from depth. It needs more cells."
+    remedy = "Test the counts, or give the batch's column as within." if depth.is_rough else "It needs more cells."
+    return f"{reason} at their depth and in their batch, so a change cannot be told from depth. {remedy}"
