@@ -25,7 +25,7 @@ def draw(results):
     ax.set(xscale="log", xlabel="seconds on two cores (further left is faster)")
     ax.xaxis.set_major_formatter("{x:g}")
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, loc="upper left")
+    ax.legend(loc="lower right")
     return figure
 
 
